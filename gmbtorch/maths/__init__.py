@@ -1,0 +1,1 @@
+"""Divergences, medians, surrogates and step sizes, on torch alone."""

@@ -1,0 +1,43 @@
+"""Divergences along the last axis: each maps `[..., d]` and `[..., d]` to `[...]`."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+
+def l1(p: Tensor, q: Tensor) -> Tensor:
+    """`sum |p - q|`."""
+    return (p - q).abs().sum(-1)
+
+
+def l2(p: Tensor, q: Tensor) -> Tensor:
+    """`sqrt(sum (p - q)^2)`."""
+    return vector_norm(p - q, dim=-1)
+
+
+def tv(p: Tensor, q: Tensor) -> Tensor:
+    """Total variation, `sum |p - q| / 2`, in [0, 1]."""
+    return l1(p, q) / 2
+
+
+def hellinger(p: Tensor, q: Tensor) -> Tensor:
+    """`||sqrt(p) - sqrt(q)|| / sqrt(2)`, in [0, 1]."""
+    # From root differences: `1 - sum sqrt(pq)` cancels when p is near q.
+    return l2(p.sqrt(), q.sqrt()) / math.sqrt(2)
+
+
+def kl(p: Tensor, q: Tensor) -> Tensor:
+    """`KL(p || q) = sum p log(p / q)` in nats; infinite where q lacks mass that p has."""
+    ratio = torch.where(p > 0, p / q, 1)
+    # `q - p` sums to zero, and cancels the rounding error in the sums of p and q.
+    return (p * ratio.log() + (q - p)).sum(-1).clamp_min(0)
+
+
+def sqrt_kl(p: Tensor, q: Tensor) -> Tensor:
+    """`sqrt(KL(p || q))`."""
+    divergence = kl(p, q)
+    # The root's slope is infinite at zero, which would turn a perfect row's gradient into NaN.
+    perfect = divergence == 0
+    return divergence.masked_fill(perfect, 1).sqrt().masked_fill(perfect, 0)

@@ -1,0 +1,123 @@
+"""Batched weighted geometric medians: the checks and the chunking around each solver."""
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+import torch
+from torch import Tensor, nn
+
+from gmbtorch.maths.geometry import get_geometry
+
+# A CPU is fastest when a chunk's temporaries stay in cache, a GPU when launches are few.
+_CPU_CHUNK_ELEMENTS = 2**20
+_GPU_CHUNK_ELEMENTS = 2**26
+
+Weights = Tensor | Sequence[float] | None
+
+
+@overload
+def geometric_median(
+    points: Tensor,
+    weights: Weights = ...,
+    geometry: str = ...,
+    *,
+    return_residual: Literal[False] = ...,
+) -> Tensor: ...
+@overload
+def geometric_median(
+    points: Tensor, weights: Weights = ..., geometry: str = ..., *, return_residual: Literal[True]
+) -> tuple[Tensor, Tensor]: ...
+@torch.no_grad()
+def geometric_median(
+    points: Tensor,
+    weights: Weights = None,
+    geometry: str = "hellinger",
+    *,
+    return_residual: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The point g that minimises `sum_t weights[t] * divergence(points[t], g)`.
+
+    Args:
+        points: `[..., T, d]`, floating point; probability vectors for "hellinger" and "tv".
+        weights: `[T]` or `[..., T]`, non-negative. Equal by default.
+        geometry: "hellinger", "tv", "l2" or "l1".
+        return_residual: Also return `[...]`, the norm of the smallest subgradient at the result,
+            for weights that sum to 1. It is zero for "tv" and "l1", which are exact.
+
+    Returns:
+        `[..., d]`, on the device and in the dtype of `points`, without gradients.
+
+    >>> geometric_median(torch.tensor([[0.0], [0.0], [0.0], [10.0], [20.0]]), geometry="l2")
+    tensor([0.])
+    """
+    space = get_geometry(geometry)
+    if points.ndim < 2 or 0 in points.shape[-2:]:
+        raise ValueError(f"points must be [..., T, d] with T, d >= 1, got {list(points.shape)}")
+    if not points.is_floating_point():
+        raise TypeError(f"points must be floating point, got {points.dtype}")
+    *batch, members, d = points.shape
+    votes = _votes(weights, points).reshape(-1, members)
+    points = points.reshape(-1, members, d)
+    median, residual = points.new_empty(len(points), d), points.new_zeros(len(points))
+
+    budget = _CPU_CHUNK_ELEMENTS if points.is_cpu else _GPU_CHUNK_ELEMENTS
+    chunk_rows = max(1, budget // (members * d))
+    working_dtype = torch.promote_types(points.dtype, torch.float32)
+    with torch.autocast(points.device.type, enabled=False):
+        for start in range(0, len(points), chunk_rows):
+            rows = slice(start, start + chunk_rows)
+            _check_points(points[rows], space.on_simplex)
+            chunk = points[rows].to(working_dtype).contiguous()
+            median[rows] = space.median(chunk, votes[rows])
+            if return_residual and space.residual:
+                residual[rows] = space.residual(chunk, votes[rows], median[rows])
+    median = median.view(*batch, d)
+    return (median, residual.view(batch)) if return_residual else median
+
+
+class GeometricMedian(nn.Module):
+    """`geometric_median` as a module: `[..., T, d]` and optional weights -> `[..., d]`."""
+
+    def __init__(self, geometry: str = "hellinger") -> None:
+        super().__init__()
+        get_geometry(geometry)
+        self.geometry = geometry
+
+    def forward(
+        self, points: Tensor, weights: Weights = None, *, return_residual: bool = False
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        if return_residual:
+            return geometric_median(points, weights, self.geometry, return_residual=True)
+        return geometric_median(points, weights, self.geometry)
+
+    def extra_repr(self) -> str:
+        return repr(self.geometry)
+
+
+def _votes(weights: Weights, points: Tensor) -> Tensor:
+    """The weights in float64, summing to 1, and broadcast to `[..., T]`."""
+    shape = points.shape[:-1]
+    if weights is None:
+        weights = [1.0] * shape[-1]
+    votes = torch.as_tensor(weights, dtype=torch.float64, device=points.device)
+    sizes = zip(reversed(votes.shape), reversed(shape), strict=False)
+    fits = votes.ndim <= len(shape) and all(given in (1, full) for given, full in sizes)
+    if votes.shape[-1:] != shape[-1:] or not fits:
+        raise ValueError(f"weights must be [{shape[-1]}] or {list(shape)}, got {list(votes.shape)}")
+    total = votes.sum(-1, keepdim=True)
+    if not ((votes >= 0) & (total > 0) & total.isfinite()).all():
+        raise ValueError("weights must be finite, non-negative and not all zero")
+    return (votes / total).expand(shape)
+
+
+def _check_points(points: Tensor, on_simplex: bool) -> None:
+    least, greatest = points.aminmax()
+    if not (least.isfinite() & greatest.isfinite()):
+        raise ValueError("points must be finite, but some are NaN or infinite")
+    if on_simplex:
+        sum_error = (points.sum(-1) - 1).abs().max()
+        if least < 0 or sum_error > max(1e-3, 4 * torch.finfo(points.dtype).eps):
+            raise ValueError(
+                "points must be non-negative and sum to 1 in this geometry, but the least "
+                f"entry is {least:.3g} and a sum is off by {sum_error:.3g}"
+            )

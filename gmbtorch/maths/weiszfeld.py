@@ -1,0 +1,207 @@
+"""The l2 and Hellinger medians. Hellinger's is the l2 median of the roots, on the unit sphere.
+
+Throughout, points are `[n, T, d]`, votes `[n, T]` sum to 1, and a centre is `[n, d]`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.linalg import matrix_norm, vector_norm
+from torch.nn.functional import normalize
+
+from gmbtorch.maths.divergences import l2
+
+_MAX_STEPS = 500
+_TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-10}
+
+
+def l2_median(points: Tensor, votes: Tensor) -> Tensor:
+    """The point with the least weighted Euclidean distance to the members."""
+    # Dividing by a power of two is exact, and keeps the squares from overflowing.
+    exponent = torch.frexp(points.abs().amax((1, 2), keepdim=True)).exponent - 1
+    scale = exponent.to(points.dtype).exp2()
+    points, votes = points / scale, votes.to(points.dtype)
+    centre, stalled = _descend(points, votes, _weighted_sum(points, votes), _flat_move)
+    return _restart(points, votes, centre, stalled, _flat_move) * scale[:, 0]
+
+
+def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
+    """The distribution with the least weighted Hellinger distance to the members.
+
+    The objective is not convex. Rows whose first descent provably found the global minimum are
+    done; the others descend again from every member and keep the best result.
+    """
+    roots, votes = _roots(points), votes.to(points.dtype)
+    if points.shape[-1] <= 2:
+        # On an arc the objective is concave between members, so one of them is optimal.
+        centre = _best(roots, votes, candidates=roots)
+    else:
+        start = normalize(_weighted_sum(roots, votes), dim=-1)
+        centre, stalled = _descend(roots, votes, start, _sphere_move)
+        hard = stalled | ~_is_global_on_sphere(roots, votes, centre)
+        centre = _restart(roots, votes, centre, hard, _sphere_move)
+    # A median that is a member is returned as given, without the rounding of root and square.
+    distance, nearest = l2(roots, centre[:, None]).min(-1)
+    return torch.where(distance[:, None] == 0, _pick(points, nearest), centre.square())
+
+
+def l2_residual(points: Tensor, votes: Tensor, median: Tensor) -> Tensor:
+    """The norm `[n]` of the objective's smallest subgradient at `median`."""
+    forces = _forces(points.double(), votes, median.double())
+    return (vector_norm(forces.resultant, dim=-1) - forces.hold).clamp_min(0)
+
+
+def hellinger_residual(points: Tensor, votes: Tensor, median: Tensor) -> Tensor:
+    """As `l2_residual`, for the roots and along the sphere."""
+    centre = _roots(median.double())
+    forces = _forces(_roots(points.double()), votes, centre)
+    return (vector_norm(_tangent(forces.resultant, centre), dim=-1) - forces.hold).clamp_min(0)
+
+
+class _Anchor(NamedTuple):
+    """The objective near a centre: exact for the nearest member, a quadratic bound for the rest."""
+
+    point: Tensor  # [n, d] the nearest member
+    vote: Tensor  # [n, 1] its vote, with that of its duplicates
+    distance: Tensor  # [n, 1] from the centre
+    stiffness: Tensor  # [n, 1] of the quadratic
+    pull: Tensor  # [n, d] of the quadratic, on the nearest member
+
+
+_Move = Callable[[_Anchor], Tensor]
+
+
+def _anchor(points: Tensor, votes: Tensor, centre: Tensor) -> _Anchor:
+    offsets = points - centre[:, None]
+    distances = vector_norm(offsets, dim=-1).masked_fill_(votes == 0, torch.inf)
+    distance, nearest = distances.min(-1, keepdim=True)
+    point = _pick(points, nearest[:, 0])
+    pooled = distances == distance
+    if pooled.count_nonzero() > len(points):
+        pooled &= (points == point[:, None]).all(-1) | (distance == 0)
+    springs = (votes / distances).masked_fill_(pooled, 0)
+    stiffness = springs.sum(-1, keepdim=True)
+    pull = _weighted_sum(offsets, springs).addcmul_(stiffness, centre - point)
+    return _Anchor(point, (votes * pooled).sum(-1, keepdim=True), distance, stiffness, pull)
+
+
+def _flat_move(anchor: _Anchor) -> Tensor:
+    """Minimise the bound: a soft threshold, which lands exactly on a member that is optimal."""
+    force = vector_norm(anchor.pull, dim=-1, keepdim=True)
+    reach = (1 - anchor.vote / force) / anchor.stiffness
+    return torch.where(force > anchor.vote, anchor.point + reach * anchor.pull, anchor.point)
+
+
+def _sphere_move(anchor: _Anchor) -> Tensor:
+    """The same threshold, on the angle from the nearest member along the pull's great circle."""
+    radial = (anchor.pull * anchor.point).sum(-1, keepdim=True)
+    tangent = anchor.pull - radial * anchor.point
+    across, along = vector_norm(tangent, dim=-1, keepdim=True), anchor.stiffness + radial
+    # The chord is concave in the angle, so its tangent at the present centre bounds it.
+    hold = anchor.vote * (1 - anchor.distance.square() / 4).sqrt()
+    angle = across.atan2(along) - (hold / across.hypot(along)).asin()
+    moved = angle.cos() * anchor.point + angle.sin() / across * tangent
+    return torch.where(across > hold, moved, anchor.point)
+
+
+def _descend(points: Tensor, votes: Tensor, centre: Tensor, move: _Move) -> tuple[Tensor, Tensor]:
+    """Move each centre until it rests. Returns the centres, and which rows `[n]` still moved."""
+    tolerance, rounding = _TOLERANCE[points.dtype], 2 * torch.finfo(points.dtype).eps
+    result = centre.clone()
+    rows = torch.arange(len(points), device=points.device)
+    moving = torch.ones_like(rows, dtype=torch.bool)
+    for _ in range(_MAX_STEPS):
+        anchor = _anchor(points, votes, centre)
+        moved = torch.where(moving[:, None], move(anchor), centre)
+        step, centre = l2(moved, centre), moved
+        moving = step * anchor.stiffness[:, 0] > tolerance
+        moving &= step > rounding * vector_norm(centre, dim=-1)
+        remaining = int(moving.count_nonzero())
+        if remaining == 0:
+            break
+        if remaining <= len(rows) // 2:  # Dropping rows copies the rest: wait until it pays.
+            result[rows] = centre
+            kept = moving.nonzero()[:, 0]
+            points, votes, centre, rows, moving = (
+                tensor.index_select(0, kept) for tensor in (points, votes, centre, rows, moving)
+            )
+    result[rows] = centre
+    return result, moving.new_zeros(len(result)).index_put_((rows,), moving)
+
+
+def _restart(points: Tensor, votes: Tensor, centre: Tensor, hard: Tensor, move: _Move) -> Tensor:
+    """Improve the `hard` rows' centres by descending from each of their members."""
+    n, members, _ = points.shape
+    if not hard.any():
+        return centre
+    for rows in hard.nonzero()[:, 0].split(max(1, n // members)):
+        each = rows.repeat_interleave(members)
+        found, _ = _descend(points[each], votes[each], points[rows].flatten(0, 1), move)
+        candidates = torch.cat([centre[rows, None], found.view(len(rows), members, -1)], dim=1)
+        centre[rows] = _best(points[rows], votes[rows], candidates)
+    return centre
+
+
+def _best(points: Tensor, votes: Tensor, candidates: Tensor) -> Tensor:
+    """The first of `candidates` `[n, k, d]` with the least objective."""
+    distances = torch.cdist(
+        points.double(), candidates.double(), compute_mode="donot_use_mm_for_euclid_dist"
+    )
+    return _pick(candidates, _weighted_sum(distances, votes.double()).argmin(-1))
+
+
+class _Forces(NamedTuple):
+    """How the members draw on a centre."""
+
+    distances: Tensor  # [n, T]
+    directions: Tensor  # [n, T, d] of unit length, or zero for a member on the centre
+    resultant: Tensor  # [n, d]
+    hold: Tensor  # [n] the vote that sits on the centre
+
+
+def _forces(points: Tensor, votes: Tensor, centre: Tensor) -> _Forces:
+    offsets = points - centre[:, None]
+    distances = vector_norm(offsets, dim=-1)
+    on_centre = distances == 0
+    directions = offsets.div_(distances.masked_fill(on_centre, 1)[..., None])
+    hold = (votes * on_centre).sum(-1)
+    return _Forces(distances, directions, _weighted_sum(directions, votes), hold)
+
+
+def _is_global_on_sphere(roots: Tensor, votes: Tensor, centre: Tensor) -> Tensor:
+    """Which stationary centres `[n]` are proven to be global minima.
+
+    With objective F, a better point would lie within a distance s <= 2F. Going there gains at
+    most F s^2 / 4 from the sphere's curvature, while each member at distance d adds at least
+    (the part of the move across its direction)^2 / (2 (d + s)).
+    """
+    distances, directions, resultant, hold = _forces(roots, votes, centre)
+    objective = (votes * distances).sum(-1)
+    reach = (2 * objective).clamp_max(2**0.5)
+    springs = (votes / (distances + reach[:, None])).masked_fill_(distances == 0, 0)
+    scaled = directions.mul_(springs.sqrt()[..., None])
+    gram = scaled @ scaled.mT if scaled.shape[1] < scaled.shape[2] else scaled.mT @ scaled
+    least_stiffness = springs.sum(-1) - matrix_norm(gram)  # Frobenius bounds the top eigenvalue.
+    spare_hold = (hold - vector_norm(_tangent(resultant, centre), dim=-1)).clamp_min(0)
+    return (hold > 0.5) | (least_stiffness + 2 * spare_hold / reach >= objective / 2)
+
+
+def _roots(points: Tensor) -> Tensor:
+    return (points / points.sum(-1, keepdim=True)).sqrt_()
+
+
+def _tangent(vector: Tensor, unit: Tensor) -> Tensor:
+    return vector - (vector * unit).sum(-1, keepdim=True) * unit
+
+
+def _weighted_sum(points: Tensor, weights: Tensor) -> Tensor:
+    return (weights[:, None] @ points)[:, 0]
+
+
+def _pick(points: Tensor, index: Tensor) -> Tensor:
+    """Member `index[i]` of each row `i`."""
+    n, members, d = points.shape
+    first = torch.arange(0, n * members, members, device=points.device)
+    return points.reshape(-1, d).index_select(0, first + index)

@@ -1,0 +1,1 @@
+"""All that a forecast needs: learners, targets, the ensemble and its storage."""

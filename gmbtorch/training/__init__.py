@@ -1,0 +1,1 @@
+"""The boosting rounds, inside Lightning."""
