@@ -1,0 +1,58 @@
+"""Boosted neural conditional densities, joined by geometric medians.
+
+Names are imported on first use, so that forecasting never waits for Lightning.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gmbtorch.estimators.loading import load as load
+    from gmbtorch.estimators.regressor import GeoMedRegressor as GeoMedRegressor
+    from gmbtorch.estimators.simplex import GeoMedSimplexRegressor as GeoMedSimplexRegressor
+    from gmbtorch.maths import divergences as divergences
+    from gmbtorch.maths import surrogates as surrogates
+    from gmbtorch.maths.median import GeometricMedian as GeometricMedian
+    from gmbtorch.maths.median import geometric_median as geometric_median
+    from gmbtorch.model import learners as learners
+    from gmbtorch.model import metrics as metrics
+    from gmbtorch.model import targets as targets
+    from gmbtorch.model.bins import Bins as Bins
+    from gmbtorch.model.distribution import BinnedDistribution as BinnedDistribution
+    from gmbtorch.model.ensemble import BoostedEnsemble as BoostedEnsemble
+    from gmbtorch.training.callback import GeoMedBoost as GeoMedBoost
+    from gmbtorch.training.data import BoostingData as BoostingData
+    from gmbtorch.training.module import BoostingModule as BoostingModule
+    from gmbtorch.training.rounds import NoUsableMemberError as NoUsableMemberError
+
+_HOMES = {
+    "BinnedDistribution": "model.distribution",
+    "Bins": "model.bins",
+    "BoostedEnsemble": "model.ensemble",
+    "BoostingData": "training.data",
+    "BoostingModule": "training.module",
+    "GeoMedBoost": "training.callback",
+    "GeoMedRegressor": "estimators.regressor",
+    "GeoMedSimplexRegressor": "estimators.simplex",
+    "GeometricMedian": "maths.median",
+    "NoUsableMemberError": "training.rounds",
+    "divergences": "maths.divergences",
+    "geometric_median": "maths.median",
+    "learners": "model.learners",
+    "load": "estimators.loading",
+    "metrics": "model.metrics",
+    "surrogates": "maths.surrogates",
+    "targets": "model.targets",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = import_module(f"{__name__}.{_HOMES[name]}")
+    return home if home.__name__.endswith(f".{name}") else getattr(home, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

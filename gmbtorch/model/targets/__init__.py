@@ -1,0 +1,13 @@
+"""The kinds of target. Rounds, medians and storage know only the `Target` interface."""
+
+from gmbtorch.model.targets.base import Target
+from gmbtorch.model.targets.outcomes import Outcomes
+from gmbtorch.model.targets.simplex import Distributions, Labels
+
+__all__ = ["TARGETS", "Distributions", "Labels", "Outcomes", "Target"]
+
+TARGETS: dict[str, type[Target]] = {
+    Outcomes.kind: Outcomes,
+    Distributions.kind: Distributions,
+    Labels.kind: Labels,
+}

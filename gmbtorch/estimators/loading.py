@@ -1,0 +1,33 @@
+"""Open a saved model."""
+
+from typing import Any
+
+import torch
+
+from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.regressor import GeoMedRegressor
+from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
+from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.model.learners import LearnerFactory
+from gmbtorch.model.storage import PathLike, read_model
+from gmbtorch.model.targets import Distributions, Outcomes
+
+_ESTIMATORS: dict[str, type[GeoMedEstimator]] = {
+    Outcomes.kind: GeoMedRegressor,
+    Distributions.kind: GeoMedSimplexRegressor,
+}
+
+
+def load(
+    path: PathLike, learner: LearnerFactory | None = None, device: str | torch.device = "cpu"
+) -> Any:
+    """The estimator or `BoostedEnsemble` that was saved at `path`.
+
+    Loading runs no pickle and imports nothing that the file names, so a model with a custom
+    learner needs that class as `learner`.
+    """
+    tensors, document = read_model(path)
+    ensemble = BoostedEnsemble.from_saved(tensors, document["ensemble"], learner).to(device)
+    if "estimator" not in document:
+        return ensemble
+    return _ESTIMATORS[ensemble.target.kind].from_saved(ensemble, document["estimator"])

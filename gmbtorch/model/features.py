@@ -1,0 +1,134 @@
+"""Turn a table into the standardised matrix that learners take."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gmbtorch.model.columns import Kind, as_dates, as_labels, as_numbers, kind_of
+
+Matrix = NDArray[np.floating]
+
+_MAX_LEVELS = 256
+_DAY = 86_400.0
+_PERIODS = [_DAY, 7 * _DAY, 365.2425 * _DAY]
+
+
+@dataclass
+class NumberEncoder:
+    """Robustly standardised, with outliers drawn in; and a flag if training had gaps."""
+
+    kind: ClassVar[Kind] = "number"
+    centre: float
+    scale: float  # Zero for a constant, about which nothing can be learned.
+    flag_missing: bool
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> Self:
+        values = as_numbers(column)
+        present = values[~np.isnan(values)]
+        if len(present) == 0:
+            return cls(0.0, 0.0, False)
+        least, low, centre, high, most = np.quantile(present, [0, 0.1, 0.5, 0.9, 1]).tolist()
+        deviation = (high - low) / 2.56  # The standard deviation, were it normal.
+        if deviation == 0 and most > least:
+            deviation = float(np.median(np.abs(present[present != centre] - centre)))
+        return cls(centre, deviation, len(present) < len(values))
+
+    def __call__(self, column: pd.Series) -> Matrix:
+        values = as_numbers(column)
+        missing = np.isnan(values)
+        standard = (values - self.centre) / (self.scale or np.inf)
+        squashed = np.where(missing, 0, 3 * np.arcsinh(standard / 3))
+        return np.column_stack([squashed, missing]) if self.flag_missing else squashed[:, None]
+
+
+@dataclass
+class CategoryEncoder:
+    """One indicator for each common level. Rare and unseen levels set none."""
+
+    kind: ClassVar[Kind] = "category"
+    levels: list[str]
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> Self:
+        codes, labels = as_labels(column)
+        common = Counter(labels[code] for code in codes).most_common(_MAX_LEVELS)
+        return cls(sorted(label for label, count in common if count > 1))
+
+    def __call__(self, column: pd.Series) -> Matrix:
+        codes, labels = as_labels(column)
+        level = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(labels, dtype=object))
+        return (level[codes, None] == np.arange(len(self.levels))).astype(np.float32)
+
+
+@dataclass
+class DateEncoder:
+    """Time as a number, and its phase in the day, week and year where training saw it vary."""
+
+    kind: ClassVar[Kind] = "date"
+    zone: str | None
+    trend: NumberEncoder
+    periods: list[float]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.trend, dict):
+            self.trend = NumberEncoder(**self.trend)
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> Self:
+        zone = getattr(column.dtype, "tz", None)
+        zone = None if zone is None else str(zone)
+        seconds = _seconds(column, zone)
+        span = seconds.max() - seconds.min()
+        periods = [p for p in _PERIODS if span >= p / 2 and (seconds % p).nunique() > 1]
+        return cls(zone, NumberEncoder.fit(seconds), periods)
+
+    def __call__(self, column: pd.Series) -> Matrix:
+        seconds = _seconds(column, self.zone)
+        phases = 2 * np.pi * seconds.to_numpy()[:, None] / self.periods
+        waves = np.nan_to_num(np.hstack([np.sin(phases), np.cos(phases)]))
+        return np.hstack([self.trend(seconds), waves])
+
+
+ColumnEncoder = NumberEncoder | CategoryEncoder | DateEncoder
+_ENCODERS: dict[Kind, type[ColumnEncoder]] = {
+    "number": NumberEncoder,
+    "category": CategoryEncoder,
+    "date": DateEncoder,
+}
+
+
+@dataclass
+class TableEncoder:
+    """An encoder for each column, by name. An array's columns are named "0", "1" and so on."""
+
+    columns: dict[str, ColumnEncoder]
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame) -> Self:
+        return cls({str(name): _ENCODERS[kind_of(c)].fit(c) for name, c in table.items()})
+
+    def __call__(self, table: pd.DataFrame) -> NDArray[np.float32]:
+        """`[n, features]`. The columns may come in any order, and among others."""
+        if missing := [name for name in self.columns if name not in table.columns]:
+            raise ValueError(f"X lacks the columns {missing}")
+        blocks = [encode(table[name]) for name, encode in self.columns.items()]
+        return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+    def config(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "kind": encoder.kind, "arguments": asdict(encoder)}
+            for name, encoder in self.columns.items()
+        ]
+
+    @classmethod
+    def from_config(cls, config: list[dict[str, Any]]) -> Self:
+        return cls({c["name"]: _ENCODERS[c["kind"]](**c["arguments"]) for c in config})
+
+
+def _seconds(column: pd.Series, zone: str | None) -> pd.Series:
+    return (as_dates(column, zone) - pd.Timestamp("1970-01-01").as_unit("s")).dt.total_seconds()

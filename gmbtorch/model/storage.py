@@ -1,0 +1,77 @@
+"""The model file: safetensors, with one JSON document in its metadata. See docs/format.md."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from torch import Tensor
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file to write, which replaces `path` whole, or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A sibling, since a move between file systems is not atomic.
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def model_file(path: PathLike) -> Path:
+    """`path` if it names a safetensors file, else the model file in that folder."""
+    path = Path(path).expanduser()
+    return path if path.suffix == ".safetensors" else path / MODEL_FILE
+
+
+def write_model(path: PathLike, tensors: dict[str, Tensor], document: dict[str, Any]) -> None:
+    text = to_json({"format_version": FORMAT_VERSION, **document})
+    with replacing(model_file(path)) as scratch:
+        scratch.write_bytes(safetensors.torch.save(tensors, metadata={"gmbtorch": text}))
+
+
+def read_model(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    file = model_file(path)
+    if not file.is_file():
+        raise FileNotFoundError(f"no saved model at {file}")
+    try:
+        with safetensors.safe_open(file, framework="pt") as reader:
+            document = json.loads((reader.metadata() or {})["gmbtorch"])
+            version = document["format_version"]
+            tensors = {name: reader.get_tensor(name) for name in reader.keys()}  # noqa: SIM118
+    except KeyError as error:
+        raise ValueError(f"{file} is not a gmbtorch model: it lacks {error}") from error
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise ValueError(f"{file} is damaged or not a model: {error}") from error
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{file} has format version {version}, but this gmbtorch reads up to "
+            f"{FORMAT_VERSION}: upgrade gmbtorch"
+        )
+    return tensors, document
+
+
+def to_json(value: Any) -> str:
+    """JSON, taking NumPy's numbers as Python's."""
+    return json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"cannot save a {type(value).__name__} in a model")

@@ -1,0 +1,62 @@
+"""What the engine needs to know about a kind of target."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+# No bin or class is ever impossible, so log scores and their gradients stay finite.
+PROBABILITY_FLOOR = 1e-12
+
+
+class Target(nn.Module, ABC):
+    """Turns both `y` and a learner's raw output into points of one geometry.
+
+    Attributes:
+        kind: Its name in a saved model.
+        geometries: Those it can be boosted in, the default first.
+        scores: The names that `score` takes, the default first.
+        shrinkage: The default strength of reweighting.
+        out_features: How many numbers a learner must give for each row.
+    """
+
+    kind: ClassVar[str]
+    geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv")
+    scores: ClassVar[tuple[str, ...]]
+    shrinkage: ClassVar[float]
+    out_features: int
+
+    @abstractmethod
+    def forward(self, raw: Tensor) -> Tensor:
+        """The head: `[n, out_features]` -> points `[n, d]`."""
+
+    @abstractmethod
+    def encode(self, y: Tensor) -> Tensor:
+        """The true points `[n, d]`."""
+
+    @abstractmethod
+    def check(self, y: Tensor) -> None:
+        """Raise a ValueError that names the cause unless `y` `[n, ...]` can be encoded."""
+
+    @abstractmethod
+    def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
+        """Each row's score `[n]` for the predicted `points` `[n, d]`; lower is better."""
+
+    @abstractmethod
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON values."""
+
+
+def floored_softmax(logits: Tensor) -> Tensor:
+    """Densities `[n, d]`, in single precision at least."""
+    wide = logits.float() if logits.element_size() < 4 else logits
+    return wide.softmax(-1) + PROBABILITY_FLOOR
+
+
+def refuse_rows(bad: Tensor, y: Tensor, rule: str) -> None:
+    """Raise if any of `bad` `[n]` is set, quoting the first such row of `y`."""
+    if bad.any():
+        row = int(bad.nonzero()[0])
+        raise ValueError(
+            f"{rule}, but row {row} is {y[row].tolist()} ({int(bad.sum())} of {len(y)} rows fail)"
+        )

@@ -1,0 +1,115 @@
+"""Outcomes: numbers drawn from an unknown law."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from gmbtorch.model.binning import Bounds, fit_bins, reference_masses
+from gmbtorch.model.bins import Bins
+from gmbtorch.model.distribution import BinnedDistribution
+from gmbtorch.model.targets.base import Target, floored_softmax, refuse_rows
+
+
+class Outcomes(Target):
+    """A softmax over bins. `Outcomes.from_values(y)` chooses them.
+
+    A bin's logit is its log reference mass, plus a location-scale kernel, plus a free shape.
+    The kernel is sharp on few rows; the shape, smooth bumps and a term for each point mass, lets
+    many rows give skew and several modes. Both live on the bins' reference quantiles, so the
+    learner never meets the scale of `y`.
+
+    Args:
+        edges, tail_scales: As in `Bins`.
+        masses: `[K]`, the reference mass of each bin.
+        n_bumps: How many bumps make the free shape.
+    """
+
+    kind = "outcomes"
+    scores = ("crps", "log")
+    shrinkage = 0.25
+    positions: Tensor
+    log_masses: Tensor
+    shapes: Tensor
+
+    def __init__(
+        self,
+        edges: Sequence[float | str],
+        tail_scales: Sequence[float],
+        masses: Sequence[float],
+        n_bumps: int = 16,
+    ) -> None:
+        super().__init__()
+        # Not a buffer, which a cast such as `.float()` would round.
+        self.bins = Bins([float(edge) for edge in edges], tail_scales)
+        self.masses, self.n_bumps = list(masses), n_bumps
+
+        mass = torch.tensor(self.masses, dtype=torch.float64, device="cpu")
+        quantile = mass.cumsum(0) - mass / 2
+        centres = torch.linspace(0, 1, n_bumps, device="cpu")
+        bumps = (-((quantile - centres[:, None]) * n_bumps).square() / 2).exp()
+        atoms = self.bins.is_atom.nonzero() == torch.arange(len(mass), device="cpu")
+        shapes = torch.cat([bumps, atoms])
+        positions = (quantile - 0.5) * math.sqrt(12)  # Unit variance under the reference.
+        self.register_buffer("positions", positions.float(), persistent=False)
+        self.register_buffer("log_masses", mass.log().float(), persistent=False)
+        self.register_buffer("shapes", shapes.float(), persistent=False)
+        self.out_features = 2 + len(shapes)
+
+    @classmethod
+    def from_values(
+        cls, y: ArrayLike, n_bins: int = 128, bounds: Bounds = (None, None)
+    ) -> "Outcomes":
+        """The target for outcomes like `y` `[n]`, which never leave `bounds`."""
+        values = np.array(y, dtype=np.float64)
+        _check_numbers(torch.from_numpy(values))
+        bins = fit_bins(values, n_bins, bounds)
+        counts = bins.locate(torch.from_numpy(values)).bincount(minlength=len(bins))
+        masses = reference_masses(counts.double().numpy(), bins)
+        return cls(bins.edges.tolist(), bins.tail_scales, masses.tolist())
+
+    def forward(self, raw: Tensor) -> Tensor:
+        with torch.autocast(raw.device.type, enabled=False):
+            location, sharpness, shape = raw.to(self.shapes.dtype).tensor_split([1, 2], dim=-1)
+            offsets = (self.positions - location) * (2 * sharpness).clamp_max(10).exp()
+            # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
+            kernel = (offsets.square() + 4).sqrt()
+            return floored_softmax(torch.addmm(self.log_masses, shape, self.shapes) - 2 * kernel)
+
+    def encode(self, y: Tensor) -> Tensor:
+        index = self.bins.to(y.device).locate(y)
+        points = torch.zeros(len(y), len(self.bins), device=y.device)
+        return points.scatter_(1, index[:, None], 1.0)
+
+    def check(self, y: Tensor) -> None:
+        _check_numbers(y)
+        bounds = self.bins.edges[[0, -1]].tolist()
+        refuse_rows(~self.bins.covers(y.double().cpu()), y, f"y must lie within {bounds}")
+
+    def distribution(self, points: Tensor) -> BinnedDistribution:
+        """The laws that the predicted `points` `[..., K]` stand for."""
+        return BinnedDistribution(points, self.bins)
+
+    def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
+        law = self.distribution(points)
+        return law.crps(y) if name == "crps" else -law.log_prob(y)
+
+    def config(self) -> dict[str, Any]:
+        # JSON has no infinity.
+        edges = [edge if math.isfinite(edge) else str(edge) for edge in self.bins.edges.tolist()]
+        return {
+            "edges": edges,
+            "tail_scales": self.bins.tail_scales,
+            "masses": self.masses,
+            "n_bumps": self.n_bumps,
+        }
+
+
+def _check_numbers(y: Tensor) -> None:
+    if y.ndim != 1 or len(y) == 0:
+        raise ValueError(f"y must hold one number a row, got shape {list(y.shape)}")
+    refuse_rows(~y.isfinite(), y, "y must be finite")

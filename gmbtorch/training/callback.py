@@ -1,0 +1,224 @@
+"""The callback that runs the boosting rounds: one round in each of Lightning's epochs."""
+
+import copy
+import signal
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from gmbtorch.maths.geometry import get_geometry
+from gmbtorch.model.blueprint import evaluating, snapshot
+from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.model.storage import PathLike, replacing
+from gmbtorch.training.holdout import Holdout
+from gmbtorch.training.module import Assignment, BoostingModule
+from gmbtorch.training.options import BoostingOptions
+from gmbtorch.training.rounds import Ledger, Verdict, round_seed
+from gmbtorch.training.validation import ensemble_score
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GeoMedBoost(BoostingOptions, Callback):
+    """Boosts a `BoostingModule` on `BoostingData`, within one `trainer.fit`.
+
+    It takes the `BoostingOptions`. Afterwards `ensemble`, `history` and `stop_reason` hold the
+    result.
+
+    Args:
+        checkpoint: A file to replace, atomically, at each round's end. Resume from it with
+            `trainer.fit(..., ckpt_path=checkpoint, weights_only=True)`.
+    """
+
+    checkpoint: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        self._ensemble: BoostedEnsemble | None = None
+        self._in_round = False
+
+    @property
+    def ensemble(self) -> BoostedEnsemble:
+        """The best prefix of the members so far, on the CPU."""
+        if self._ensemble is None:
+            if not hasattr(self, "_ledger") or not self.history:
+                raise RuntimeError("there is no ensemble before trainer.fit has finished a round")
+            if (best := self._ledger.best_round()) is None:
+                raise self._ledger.failure(self.alpha)
+            votes = self._ledger.votes(best["members"])
+            states = [s for s, vote in zip(self._ledger.states, votes, strict=False) if vote > 0]
+            target = copy.deepcopy(self._module.target).cpu()
+            self._ensemble = BoostedEnsemble(
+                self._module.blueprint, states, votes[votes > 0], target, self._geometry
+            )
+        return self._ensemble
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """A record for each finished round."""
+        return self._ledger.history
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self._ledger.stop_reason
+
+    @property
+    def row_weights(self) -> Tensor:
+        """`[n]`, summing to 1: the weights that the next member would train on."""
+        return self._ledger.log_weights.exp()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        if not isinstance(pl_module, BoostingModule):
+            raise TypeError(f"GeoMedBoost needs a BoostingModule, got {type(pl_module).__name__}")
+        if trainer.world_size > 1:
+            raise ValueError(f"GeoMedBoost runs on one device, got {trainer.world_size}")
+        target, data = pl_module.target, pl_module.data
+        self.check_options(target)
+        for rows in filter(None, [data.train, data.val]):
+            rows.check(target)
+
+        self._module, self._ensemble = pl_module, None
+        self._sigterm = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+        self._geometry = target.geometries[0] if self.geometry == "auto" else self.geometry
+        self._monitor = target.scores[0] if self.monitor == "auto" else self.monitor
+        default_shrinkage = target.shrinkage if self.epsilon == "auto" else 1.0
+        self._shrinkage = default_shrinkage if self.shrinkage == "auto" else float(self.shrinkage)
+        seed = (
+            torch.randint(2**62, (), device="cpu")
+            if self.random_state is None
+            else self.random_state
+        )
+        self._ledger = Ledger(int(seed), data.train.weights.log().log_softmax(0))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning does not restore `should_stop` with a checkpoint.
+        trainer.should_stop = self.stop_reason is not None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning answers SIGTERM by exiting with status 0, as if the run had finished.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._sigterm)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Reset the learner and its optimiser, and hand over the row weights."""
+        if self.stop_reason is not None:
+            raise ValueError(f"the trainer's min_epochs or min_steps go on, but {self.stop_reason}")
+        module, ledger = self._module, self._ledger
+        torch.manual_seed(round_seed(ledger.seed, len(self.history)))
+        warm = self.start == "warm" and bool(ledger.states)
+        if warm:
+            module.learner.load_state_dict(ledger.states[-1])
+        else:
+            fresh = module.blueprint.build(module.data.train.example())
+            module.learner.load_state_dict(fresh.state_dict())
+
+        # The log surrogate only scales with epsilon, so it trains at 1 in every round. The others
+        # warm up on it until there is an epsilon.
+        epsilon = ledger.last_epsilon() if self.epsilon == "auto" else self.epsilon
+        self._warming_up = epsilon is None and self.surrogate != "log"
+        on_log = epsilon is None or self.surrogate == "log"
+        module.assignment = Assignment(
+            weights=(self.row_weights * len(self.row_weights)).to(module.device, torch.float32),
+            geometry=get_geometry(self._geometry),
+            surrogate="log" if on_log else self.surrogate,
+            epsilon=1.0 if on_log or epsilon is None else epsilon,
+            warm=warm,
+        )
+        # A warm member has already seen every row, so none could tell it when to stop.
+        self._holdout = Holdout(module, 0 if warm else self.holdout)
+        module.zero_grad()
+        trainer.strategy.setup_optimizers(trainer)
+        self._steps, self._in_round = 0, True
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._steps += 1
+        if not self._warming_up:
+            self._holdout.after_step(self._steps)
+        elif self._steps >= self._module.data.steps_per_round // 4:
+            task = self._module.assignment
+            divergences = self._score_rows(self._module.divergences)
+            task.epsilon = self._ledger.automatic_epsilon(divergences, self.alpha)
+            task.surrogate, self._warming_up = self.surrogate, False
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Score the member, reweight the rows, and record the round."""
+        self._holdout.restore_best()
+        ledger = self._ledger
+        verdict, score = self._admit_member()
+        record = {
+            "round": len(self.history) + 1,
+            **verdict._asdict(),
+            "members": len(ledger.states),
+            "train_steps": self._steps,
+            "effective_rows": float(1 / self.row_weights.square().sum()),
+            "validation_score": score,
+        }
+        ledger.history.append(record)
+        ledger.stop_reason = ledger.reason_to_stop(self)
+        self._ensemble, self._in_round = None, False
+
+        numbers = {k: float(v) for k, v in record.items() if isinstance(v, int | float)}
+        pl_module.log_dict({f"boost/{name}": value for name, value in numbers.items()})
+        trainer.should_stop |= ledger.stop_reason is not None
+        if self.checkpoint is not None:
+            with replacing(Path(self.checkpoint)) as scratch:
+                trainer.save_checkpoint(scratch, weights_only=False)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._ledger.stop_reason is None:
+            self._ledger.stop_reason = f"the trainer stopped after {len(self.history)} rounds"
+        if self.history and not self._ledger.states:
+            raise self._ledger.failure(self.alpha)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ledger": vars(self._ledger), "in_round": self._in_round}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["in_round"]:
+            raise ValueError("this checkpoint is from within a round: resume from a round's end")
+        ledger = Ledger(**state_dict["ledger"])
+        saved, given = len(ledger.log_weights), len(self._ledger.log_weights)
+        if saved != given:
+            raise ValueError(f"the checkpoint is of {saved} rows, but the data have {given}")
+        ledger.stop_reason = ledger.reason_to_stop(self)
+        self._ledger = ledger
+
+    def _score_rows(self, per_row: Any) -> Tensor:
+        with evaluating(self._module):
+            return self._module.data.train.map(per_row, self._module.device).double()
+
+    def _admit_member(self) -> tuple[Verdict, float | None]:
+        """Take the learner's step, and freeze it if it is usable. Also the new ensemble's score."""
+        module, ledger = self._module, self._ledger
+        val, monitor = module.data.val, self._monitor
+        if val and monitor:
+            with evaluating(module):
+                points = val.map(lambda x, _: module(x), module.device)
+            if not points.isfinite().all():
+                return Verdict("diverged"), None
+
+        costs = None
+        if self.reweighting == "surrogate":
+            module.assignment.epsilon = float(self.epsilon)
+            costs = self._score_rows(module.costs).clamp_max(1)
+        verdict = ledger.reweight(
+            self._score_rows(module.divergences), costs, self, self._shrinkage
+        )
+        if verdict.status in ("diverged", "no edge"):
+            return verdict, None
+        ledger.states.append(snapshot(module.learner))
+        ledger.steps.append(verdict.step)
+        if not (val and monitor):
+            return verdict, None
+
+        ledger.validation_points.append(points)
+        members = torch.stack(ledger.validation_points, dim=1).to(module.device)
+        y = val.map(lambda _, y: y)
+        return verdict, ensemble_score(
+            monitor, members, ledger.votes(), y, val.weights, module.target, self._geometry
+        )

@@ -1,0 +1,136 @@
+"""The data module: training batches that carry their row index, and passes in row order."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, tee
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+from gmbtorch.model.targets import Target
+from gmbtorch.training.checks import check_integer, check_weights
+
+# Rows that are already tensors are small enough to score many at a time.
+_TENSOR_PASS_ROWS = 2048
+
+
+class Rows:
+    """A map-style dataset of `(x, y)`, with a weight `[n]` for each row."""
+
+    def __init__(self, dataset: Any, weights: Any, batch_size: int, num_workers: int) -> None:
+        self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
+        self.weights = torch.from_numpy(check_weights(weights, len(dataset)))
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def batches(self, indices: Iterable[Tensor]) -> Iterable[Any]:
+        """An `(x, y)` for each tensor of row numbers."""
+        if self._in_tensors:
+            tensors = self.dataset.tensors
+            return ([t.index_select(0, rows.to(t.device)) for t in tensors] for rows in indices)
+        sampler = (rows.tolist() for rows in indices)
+        return DataLoader(self.dataset, batch_sampler=sampler, num_workers=self.num_workers)
+
+    def map(
+        self,
+        function: Callable[[Tensor, Tensor], Tensor],
+        device: torch.device | str = "cpu",
+        rows: Tensor | None = None,
+    ) -> Tensor:
+        """`function(x, y)`, run on `device` over all or some `rows`, and gathered on the CPU."""
+        rows = torch.arange(len(self), device="cpu") if rows is None else rows
+        size = _TENSOR_PASS_ROWS if self._in_tensors else self.batch_size
+        batches = self.batches(rows.split(max(size, self.batch_size)))
+        return torch.cat([function(x.to(device), y.to(device)).cpu() for x, y in batches])
+
+    def example(self) -> Tensor:
+        """The inputs of the first few rows."""
+        batch = next(iter(self.batches([torch.arange(min(3, len(self)), device="cpu")])))
+        pair = isinstance(batch, list | tuple) and len(batch) == 2
+        if not pair or not all(isinstance(part, Tensor) for part in batch) or batch[0].ndim < 2:
+            raise ValueError("each row must be a pair (x, y), where x is a tensor or an array")
+        return batch[0].cpu()
+
+    def check(self, target: Target) -> None:
+        """Refuse inputs that are not finite, and a `y` that the target cannot encode."""
+
+        def checked_y(x: Tensor, y: Tensor) -> Tensor:
+            if not x.isfinite().all():
+                raise ValueError("the dataset's inputs must be finite, but some are NaN or inf")
+            return y
+
+        self.example()
+        target.check(self.map(checked_y))
+
+    @property
+    def _in_tensors(self) -> bool:
+        return type(self.dataset) is TensorDataset  # A subclass may transform its rows.
+
+
+class BoostingData(LightningDataModule):
+    """The rows to boost, and those that choose how many members to keep.
+
+    Args:
+        train_set, val_set: Map-style datasets of `(x, y)`. Without `val_set` every member is kept.
+        batch_size: Rows in a step. By default 128, or 256 from 2,000 rows on.
+        steps_per_round: The most steps that a member trains for. By default `20 sqrt(rows)`, and
+            at least 300.
+        sample_weight, val_weight: `[n]`, the rows' weights before boosting.
+        num_workers: As in `DataLoader`.
+    """
+
+    def __init__(
+        self,
+        train_set: Dataset,
+        val_set: Dataset | None = None,
+        *,
+        batch_size: int | None = None,
+        steps_per_round: int | None = None,
+        sample_weight: Any = None,
+        val_weight: Any = None,
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__()
+        n_rows = len(train_set)  # type: ignore[arg-type]
+        if batch_size is None:
+            batch_size = 128 if n_rows < 2000 else 256
+        if steps_per_round is None:
+            steps_per_round = max(300, round(20 * math.sqrt(n_rows)))
+        check_integer("batch_size", batch_size, least=1)
+        check_integer("steps_per_round", steps_per_round, least=1)
+        self.batch_size, self.steps_per_round = int(batch_size), int(steps_per_round)
+        self.train = Rows(train_set, sample_weight, self.batch_size, num_workers)
+        self.val = (
+            None if val_set is None else Rows(val_set, val_weight, self.batch_size, num_workers)
+        )
+
+    def train_dataloader(self) -> "RoundBatches":
+        return RoundBatches(self.train, self.steps_per_round)
+
+
+class RoundBatches:
+    """One round's `(x, y, row index)`: as many shuffled passes as its steps take."""
+
+    def __init__(self, rows: Rows, steps: int) -> None:
+        self.rows, self.steps = rows, steps
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        # As a generator, this runs at the first batch: after the callback has seeded the round.
+        generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
+        to_fetch, to_yield = tee(islice(self._shuffled(generator), self.steps))
+        for (x, y), index in zip(self.rows.batches(to_fetch), to_yield, strict=True):
+            yield x, y, index
+
+    def _shuffled(self, generator: torch.Generator) -> Iterator[Tensor]:
+        size = min(self.rows.batch_size, len(self.rows))
+        while True:
+            order = torch.randperm(len(self.rows), generator=generator, device="cpu")
+            # Full batches only: a last batch of one row would break BatchNorm.
+            yield from order[: len(order) // size * size].view(-1, size)

@@ -1,0 +1,53 @@
+"""Early stopping within a round, on rows that the member does not train on."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gmbtorch.model.blueprint import State, evaluating, snapshot
+from gmbtorch.training.module import BoostingModule
+
+_LEAST_ROWS = 5
+_MOST_ROWS = 4096
+_CHECKS_PER_ROUND = 25
+_PATIENCE_CHECKS = 10
+
+
+class Holdout:
+    """Takes a random `share` of the rows out of the module's loss, and tracks the loss on them."""
+
+    def __init__(self, module: BoostingModule, share: float) -> None:
+        self.module = module
+        weights = module.assignment.weights
+        size = min(int(share * len(weights)), _MOST_ROWS)
+        self.rows = torch.randperm(len(weights), device="cpu")[:size]
+        self.weights: Tensor = weights[self.rows].cpu()
+        # With few rows, or most of the weight on these, the member needs them to train on.
+        self.active = size >= _LEAST_ROWS and 0 < self.weights.sum() < (1 + share) / 2 * len(
+            weights
+        )
+        if self.active:
+            weights[self.rows] = 0
+        self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
+        self.best_loss = math.inf
+        self.best_state: State | None = None
+        self.stale_checks = 0
+
+    def after_step(self, steps: int) -> None:
+        steps_left = self.module.data.steps_per_round - steps
+        if not self.active or steps_left % self.interval:
+            return
+        module = self.module
+        with evaluating(module):
+            costs = module.data.train.map(module.costs, module.device, self.rows)
+        loss = float((self.weights * costs).sum())
+        if loss <= self.best_loss:
+            self.best_loss, self.best_state, self.stale_checks = loss, snapshot(module.learner), 0
+        else:
+            self.stale_checks += 1
+        module.assignment.finished = self.stale_checks >= _PATIENCE_CHECKS
+
+    def restore_best(self) -> None:
+        if self.best_state is not None:
+            self.module.learner.load_state_dict(self.best_state)

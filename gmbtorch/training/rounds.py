@@ -1,0 +1,135 @@
+"""Algorithm 1's bookkeeping: row weights, steps, the history and the prefix to keep."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gmbtorch.maths import steps
+from gmbtorch.model.blueprint import State
+from gmbtorch.training.options import BoostingOptions
+
+# A median of two members is one of them.
+_LEAST_MEMBERS = 3
+_LEAST_EPSILON = 1e-6
+
+Status = Literal["accepted", "perfect", "no edge", "diverged"]
+
+
+class NoUsableMemberError(RuntimeError):
+    """Every member diverged or had no edge, so there is no ensemble."""
+
+
+class Verdict(NamedTuple):
+    """What a round's member earned. `step` is after shrinkage."""
+
+    status: Status
+    step: float = 0.0
+    epsilon: float | None = None
+    miss_rate: float | None = None
+    mean_divergence: float | None = None
+
+
+@dataclass
+class Ledger:
+    """All that the rounds have produced, on the CPU, as a checkpoint can hold it.
+
+    Attributes:
+        log_weights: `[n]`, float64.
+        states, steps, validation_points: One entry for each member, that is each usable round.
+        history: One record for each round.
+    """
+
+    seed: int
+    log_weights: Tensor
+    states: list[State] = field(default_factory=list)
+    steps: list[float] = field(default_factory=list)
+    validation_points: list[Tensor] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    stop_reason: str | None = None
+
+    def votes(self, n_members: int | None = None) -> Tensor:
+        """`[T]` for the first `n_members`, or for all."""
+        return steps.votes_from_steps(self.log_weights.new_tensor(self.steps[:n_members]))
+
+    def best_round(self) -> dict[str, Any] | None:
+        """The record of the round that ends the best prefix; without scores, the last member's."""
+        usable = [r for r in self.history if r["status"] in ("accepted", "perfect")]
+        if not usable or usable[-1]["validation_score"] is None:
+            return usable[-1] if usable else None
+        return min(usable[:-1][_LEAST_MEMBERS - 1 :] + usable[-1:], key=_validation_score)
+
+    def last_epsilon(self) -> float | None:
+        return next((r["epsilon"] for r in reversed(self.history) if r["epsilon"]), None)
+
+    def automatic_epsilon(self, divergences: Tensor, alpha: float) -> float:
+        """The radius beyond which these divergences `[n]` miss half as much as an edge allows."""
+        level = 1 - (1 - alpha) / 2
+        quantile = steps.weighted_quantile(divergences, self.log_weights.exp(), level)
+        return max(quantile, _LEAST_EPSILON)
+
+    def reweight(
+        self, divergences: Tensor, costs: Tensor | None, options: BoostingOptions, shrinkage: float
+    ) -> Verdict:
+        """Take a member's step, from its `divergences` `[n]`, or its surrogate `costs` if given."""
+        if not divergences.isfinite().all():
+            return Verdict("diverged")
+        alpha, weights = options.alpha, self.log_weights.exp()
+        automatic = options.epsilon == "auto"
+        epsilon = (
+            self.automatic_epsilon(divergences, alpha) if automatic else float(options.epsilon)
+        )
+        missed = divergences > epsilon
+        measured = epsilon, float(weights[missed].sum()), float(weights @ divergences)
+        if shrinkage == 0:
+            return Verdict("accepted", 0.0, *measured)
+
+        if costs is None:
+            costs, step = missed.double(), steps.indicator_step(self.log_weights, missed, alpha)
+        else:
+            step = steps.line_search(self.log_weights, costs, alpha)
+        if step == math.inf and automatic:
+            # Too few rows, or tied ones, left none to miss: take the intended miss rate's step.
+            step = math.log((1 + alpha) / alpha)
+        if step in (0, math.inf):
+            return Verdict("perfect" if step else "no edge", step, *measured)
+        self.log_weights = steps.reweight(self.log_weights, costs, shrinkage * step)
+        return Verdict("accepted", shrinkage * step, *measured)
+
+    def reason_to_stop(self, options: BoostingOptions) -> str | None:
+        rounds, best = len(self.history), self.best_round()
+        if self.history[-1]["status"] == "perfect":
+            return f"the member of round {rounds} is perfect"
+        if rounds >= options.n_rounds:
+            return f"all {rounds} rounds are done"
+        if options.patience and rounds - (best["round"] if best else 0) >= options.patience:
+            return f"{options.patience} rounds brought no better ensemble"
+        return None
+
+    def failure(self, alpha: float) -> NoUsableMemberError:
+        """Why no round gave a member."""
+        scored = [r for r in self.history if r["status"] == "no edge"]
+        if not scored:
+            return NoUsableMemberError(
+                f"the learner's outputs were not finite in all {len(self.history)} rounds: "
+                "try a lower learning_rate"
+            )
+        closest = min(scored, key=lambda record: record["miss_rate"])
+        return NoUsableMemberError(
+            f"no member had an edge in {len(self.history)} rounds: the cost must stay under "
+            f"1 - alpha = {1 - alpha:.3g}, and the best member missed {closest['miss_rate']:.3g} "
+            f"of the weight at epsilon={closest['epsilon']:.3g}, with a mean divergence of "
+            f"{closest['mean_divergence']:.3g}. Raise epsilon, or leave it 'auto'"
+        )
+
+
+def _validation_score(record: dict[str, Any]) -> float:
+    return record["validation_score"]
+
+
+def round_seed(seed: int, round_index: int) -> int:
+    """A seed for each round, so that a resumed run needs no generator's state."""
+    generator = torch.Generator().manual_seed(seed)
+    return int(torch.randint(2**62, (round_index + 1,), generator=generator, device="cpu")[-1])
