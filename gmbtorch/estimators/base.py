@@ -56,7 +56,7 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
     learner: str | LearnerFactory = DEFAULT_LEARNER
     learner_args: dict[str, Any] | None = None
     learning_rate: float = 5e-3
-    weight_decay: float = 0.1
+    weight_decay: float = 0.2
     batch_size: int | None = None
     steps_per_round: int | None = None
     validation_fraction: float = 0.1
@@ -64,8 +64,11 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
     devices: int | list[int] = 1
 
     @abstractmethod
-    def _target_and_y(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
-        """The target for these values `[n, columns]`, and the values as it takes them."""
+    def make_target(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
+        """The target for these values `[n, columns]`, and the checked values as it takes them."""
+
+    @abstractmethod
+    def predict(self, X: Any) -> NDArray[np.float64]: ...
 
     def fit(
         self,
@@ -93,8 +96,7 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
         samples = [sample]
         if eval_set is not None:
             samples.append(_eval_sample(eval_set, sample, named))
-        target, targets = self._target_and_y(np.concatenate([s.y for s in samples]))
-        target.check(targets)
+        target, targets = self.make_target(np.concatenate([s.y for s in samples]))
         self.check_options(target)
         inputs = torch.from_numpy(np.concatenate([encoder(s.table) for s in samples]))
         if inputs.shape[1] == 0:
@@ -135,7 +137,8 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
             val_weight=weights[val.numpy()],
         )
         options = {field.name: getattr(self, field.name) for field in fields(BoostingOptions)}
-        booster = GeoMedBoost(**options | {"random_state": seed}, checkpoint=checkpoint)
+        booster = GeoMedBoost(**options, checkpoint=checkpoint)
+        booster.random_state = seed
         resume_from = checkpoint if checkpoint and checkpoint.exists() else None
         accelerator = resolve_accelerator(self.accelerator)
         device = fit_quietly(
@@ -229,7 +232,7 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
             stop_reason,
         )
         self.n_features_in_ = len(encoder.columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named_columns:
             self.feature_names_in_ = np.array(list(encoder.columns), dtype=object)
 

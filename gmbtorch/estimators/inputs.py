@@ -20,6 +20,9 @@ class Sample(NamedTuple):
     weights: NDArray[np.float64]
     target_names: list[str]
 
+    def take(self, rows: NDArray[np.intp]) -> "Sample":
+        return Sample(self.table.iloc[rows], self.y[rows], self.weights[rows], self.target_names)
+
 
 def has_names(data: Any) -> bool:
     """Whether `data` is a frame with names of its own, and not just numbered columns."""

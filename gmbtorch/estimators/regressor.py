@@ -18,7 +18,7 @@ from gmbtorch.model.targets import Outcomes, Target
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class GeoMedRegressor(RegressorMixin, GeoMedEstimator):
-    """Forecasts the whole distribution of a number. It takes `GeoMedEstimator`'s options, and:
+    """Forecasts the whole distribution of a number. See `GeoMedEstimator` for more options.
 
     Args:
         n_bins: About how many bins make a density.
@@ -31,29 +31,30 @@ class GeoMedRegressor(RegressorMixin, GeoMedEstimator):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """The mean, `[n]`."""
-        return self._summarise(X, lambda law: law.mean)
+        return self.summarise(X, lambda law: law.mean)
 
     def predict_quantiles(self, X: Any, levels: Sequence[float]) -> NDArray[np.float64]:
         """The quantiles at `levels`, `[n, len(levels)]`."""
-        return self._summarise(X, lambda law: law.quantiles(levels))
+        return self.summarise(X, lambda law: law.quantiles(levels))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
         """The central interval that holds `coverage` of each forecast, `[n, 2]`."""
-        return self._summarise(X, lambda law: law.interval(coverage))
+        return self.summarise(X, lambda law: law.interval(coverage))
 
     def predict_dist(self, X: Any) -> BinnedDistribution:
         """The forecasts as one torch distribution of batch shape `[n]`, on the CPU."""
         return self._law(self._predict(X, lambda inputs: self.ensemble_(inputs)))
 
-    def _summarise(
+    def summarise(
         self, X: Any, summary: Callable[[BinnedDistribution], Tensor]
     ) -> NDArray[np.float64]:
+        """`summary` of the forecasts, `[n, ...]`, without holding all their bins at once."""
         return self._predict(X, lambda inputs: summary(self._law(self.ensemble_(inputs)))).numpy()
 
     def _law(self, points: Tensor) -> BinnedDistribution:
         return cast(Outcomes, self.ensemble_.target).distribution(points)
 
-    def _target_and_y(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
+    def make_target(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
         if y.shape[1] != 1:
             raise ValueError(
                 f"y must be one column, got {y.shape[1]}: for shares use GeoMedSimplexRegressor"

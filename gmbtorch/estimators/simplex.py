@@ -29,9 +29,11 @@ class GeoMedSimplexRegressor(GeoMedEstimator):
         divergences = target.score("kl", torch.from_numpy(sample.table.to_numpy(copy=True)), truth)
         return -float(np.average(divergences.numpy(), weights=sample.weights))
 
-    def _target_and_y(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
+    def make_target(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
         if y.shape[1] < 2:
             raise ValueError(
                 "y must have a column for each share: for one number use GeoMedRegressor"
             )
-        return Distributions(y.shape[1]), torch.from_numpy(y)
+        target, shares = Distributions(y.shape[1]), torch.from_numpy(y)
+        target.check(shares)
+        return target, shares

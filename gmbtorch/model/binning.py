@@ -67,7 +67,7 @@ def _atoms(y: Floats) -> Floats:
 
 
 def _resolve_bounds(y: Floats, atoms: Floats, bounds: Bounds) -> tuple[float, float]:
-    if np.shape(bounds) != (2,):
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
     lower, upper = bounds
     if lower is None:

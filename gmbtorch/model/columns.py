@@ -17,6 +17,7 @@ _WRITTEN_NUMBER = r"[-+\u2212(]?[$€£]?\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][
 _WRITTEN_DATE = (
     r"\d{1,4}([-/. ])(?:\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9} \d\d?, \d{4}"
 )
+_UTC_OFFSET = r":\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$"
 _CODE = r"0\d+"
 
 
@@ -61,13 +62,13 @@ def as_dates(column: pd.Series, zone: str | None) -> pd.Series:
     """Timestamps without a zone; those that had one, as the clock showed them in `zone`."""
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp()
-    if column.dtype.kind == "M" and column.dt.tz is None:
-        return column
-    if infer_dtype(column) not in _DATES:
-        column = _text(column)
-    dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
-    _refuse(column, column.notna() & dates.isna(), "a date such as 2024-12-31")
-    return dates.dt.tz_convert(zone or "UTC").dt.tz_localize(None)
+    if column.dtype.kind == "M":
+        return _on_clock(column, zone) if column.dt.tz else column
+    text = _text(column)
+    dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+    _refuse(text, text.notna() & dates.isna(), "a date such as 2024-12-31")
+    has_zone = text.str.contains(_UTC_OFFSET, na=False)
+    return _on_clock(dates, zone).where(has_zone, dates.dt.tz_localize(None))
 
 
 def as_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
@@ -79,6 +80,12 @@ def as_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
 class UnreadableValueError(ValueError):
     """A value is not of its column's kind."""
 
+    expected: str
+
+
+def _on_clock(instants: pd.Series, zone: str | None) -> pd.Series:
+    return instants.dt.tz_convert(zone or "UTC").dt.tz_localize(None)
+
 
 def _label(value: Any) -> str:
     # One missing value turns a column of integers into floats; 3.0 must still be category 3.
@@ -88,12 +95,14 @@ def _label(value: Any) -> str:
 
 
 def _text(column: pd.Series) -> pd.Series:
-    return column.astype("string").str.strip().replace("", pd.NA)
+    return column.astype("string").str.strip().replace({"": pd.NA})
 
 
 def _refuse(column: pd.Series, bad: Any, expected: str) -> None:
     if len(rows := np.flatnonzero(bad)):
-        raise UnreadableValueError(
+        error = UnreadableValueError(
             f"column {column.name!r} holds {str(column.iloc[rows[0]])!r}, which is not "
             f"{expected} ({len(rows)} of {len(column)} values fail)"
         )
+        error.expected = expected
+        raise error

@@ -28,7 +28,7 @@ class BinnedDistribution(Distribution):
     (1.0, 0.75, 4.0)
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {"probs": constraints.simplex}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {"probs": constraints.simplex}
 
     def __init__(self, probs: Tensor, bins: Bins) -> None:
         if probs.shape[-1:] != (len(bins),):

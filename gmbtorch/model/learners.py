@@ -38,7 +38,7 @@ class PeriodicMLP(nn.Module):
         out_features: int,
         width: int = 128,
         depth: int = 3,
-        dropout: float = 0.0,
+        dropout: float = 0.1,
         n_frequencies: int = 8,
         bandwidth: float = 15.0,
     ) -> None:

@@ -76,7 +76,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         if not isinstance(pl_module, BoostingModule):
             raise TypeError(f"GeoMedBoost needs a BoostingModule, got {type(pl_module).__name__}")
         if trainer.world_size > 1:
-            raise ValueError(f"GeoMedBoost runs on one device, got {trainer.world_size}")
+            raise ValueError("GeoMedBoost runs on one device: set devices=1")
         target, data = pl_module.target, pl_module.data
         self.check_options(target)
         for rows in filter(None, [data.train, data.val]):
@@ -163,7 +163,8 @@ class GeoMedBoost(BoostingOptions, Callback):
         self._ensemble, self._in_round = None, False
 
         numbers = {k: float(v) for k, v in record.items() if isinstance(v, int | float)}
-        pl_module.log_dict({f"boost/{name}": value for name, value in numbers.items()})
+        with torch.device(pl_module.device):  # Lightning makes its counters on the default one.
+            pl_module.log_dict({f"boost/{name}": value for name, value in numbers.items()})
         trainer.should_stop |= ledger.stop_reason is not None
         if self.checkpoint is not None:
             with replacing(Path(self.checkpoint)) as scratch:

@@ -30,20 +30,23 @@ class Holdout:
         if self.active:
             weights[self.rows] = 0
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
-        self.best_loss = math.inf
+        self.least_costs: Tensor | None = None
         self.best_state: State | None = None
         self.stale_checks = 0
 
     def after_step(self, steps: int) -> None:
-        steps_left = self.module.data.steps_per_round - steps
-        if not self.active or steps_left % self.interval:
-            return
         module = self.module
+        if not self.active or (module.data.steps_per_round - steps) % self.interval:
+            return
         with evaluating(module):
-            costs = module.data.train.map(module.costs, module.device, self.rows)
-        loss = float((self.weights * costs).sum())
-        if loss <= self.best_loss:
-            self.best_loss, self.best_state, self.stale_checks = loss, snapshot(module.learner), 0
+            costs = self.weights * module.data.train.map(module.costs, module.device, self.rows)
+        excess = costs if self.least_costs is None else costs - self.least_costs
+        if excess.isfinite().all() and (self.least_costs is None or excess.mean() < 0):
+            self.least_costs, excess = costs, torch.zeros_like(costs)
+        # The held-out loss is noisy, and more steps usually help: a later state is preferred
+        # unless it is worse than the best by more than a standard error.
+        if excess.mean() <= excess.std() / math.sqrt(len(excess)):
+            self.best_state, self.stale_checks = snapshot(module.learner), 0
         else:
             self.stale_checks += 1
         module.assignment.finished = self.stale_checks >= _PATIENCE_CHECKS

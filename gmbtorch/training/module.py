@@ -55,7 +55,7 @@ class BoostingModule(LightningModule):
         *,
         target: Target,
         learning_rate: float = 5e-3,
-        weight_decay: float = 0.1,
+        weight_decay: float = 0.2,
     ) -> None:
         super().__init__()
         if not isinstance(target, Target):

@@ -25,6 +25,8 @@ def fit_quietly(
     resume_from: Path | None,
 ) -> torch.device:
     """Run `trainer.fit`, and return the device that it ran on."""
+    if devices != 1 and not (isinstance(devices, list) and len(devices) == 1):
+        raise ValueError(f"devices must be 1, or a list of one GPU's number, got {devices!r}")
     logger = logging.getLogger("lightning.pytorch")
     level, on_interrupt = logger.level, signal.getsignal(signal.SIGINT)
     gpus = range(torch.cuda.device_count() if accelerator == "cuda" else 0)

@@ -1,0 +1,119 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.linalg import null_space
+from scipy.stats import entropy
+from support import shares
+
+import gmbtorch as gmb
+from gmbtorch import predict, train
+from gmbtorch.commands.datasets import queue
+
+RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
+BRIEFLY = "--n_rounds 2 --steps_per_round 30"
+
+
+def run(command, arguments):
+    command.main(arguments.split())
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_data(tmp_path, monkeypatch, shop):
+    monkeypatch.chdir(tmp_path)
+    X, y = shop
+    X.assign(y=y, id=[f"{i:04}" for i in range(len(X))]).to_csv("shop.csv")
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_every_recipe_trains_by_name_with_overrides(recipe, capsys):
+    run(train, f"{BRIEFLY} --config {recipe.stem} --out run")
+    assert "held-out rows" in capsys.readouterr().out
+    assert len(pd.read_csv("run/history.csv")) <= 2
+
+
+def test_train_then_predict(shop):
+    run(train, f"--data shop.csv --target y --drop id --out run {BRIEFLY}")
+    files = {file.name for file in Path("run").iterdir()}
+    assert files == {"model.safetensors", "config.yaml", "history.csv", "scores.csv"}
+    run(predict, "--model run --data shop.csv --out forecast.csv --keep id")
+
+    model, (X, y) = gmb.load("run"), shop
+    assert list(model.feature_names_in_) == list(X)  # Not the unnamed column of row numbers.
+    forecast = pd.read_csv("forecast.csv", dtype={"id": str})
+    assert list(forecast) == ["id", "mean", "q0.05", "q0.5", "q0.95"]
+    assert forecast.id[7] == "0007"
+    np.testing.assert_allclose(forecast["mean"], model.predict(X))
+    np.testing.assert_allclose(forecast[["q0.05", "q0.95"]], model.predict_interval(X))
+    held_out = np.random.default_rng(0).permutation(600)[:120]
+    crps = model.predict_dist(X.iloc[held_out]).crps(y.iloc[held_out]).mean()
+    assert pd.read_csv("run/scores.csv", index_col=0).model["CRPS"] == pytest.approx(crps)
+
+
+def test_several_targets_are_shares():
+    X, P = shares()
+    pd.DataFrame(np.hstack([X, P]), columns=[*"abc", "p1", "p2", "p3", "p4"]).to_csv("p.csv")
+    run(train, f"--data p.csv --target p* --out run {BRIEFLY}")
+    run(predict, "--model run --data p.csv --out forecast.csv")
+    forecast = pd.read_csv("forecast.csv")
+    assert list(forecast) == ["p1", "p2", "p3", "p4"]
+    test, rest = np.split(np.random.default_rng(0).permutation(200), [40])
+    scores = pd.read_csv("run/scores.csv", index_col=0).loc["KL"]
+    assert scores.model == pytest.approx(
+        entropy(P[test], forecast.loc[test], axis=1).mean(), rel=1e-4
+    )
+    assert scores.unconditional == pytest.approx(
+        entropy(P[test], P[rest].mean(0), axis=1).mean(), rel=0.01
+    )
+
+
+def test_the_saved_config_reproduces_the_run_but_never_overwrites_it():
+    run(train, f"--data shop.csv --target y --drop id --out run --overwrite {BRIEFLY}")
+    with pytest.raises(SystemExit, match="--overwrite"):
+        run(train, "--config run/config.yaml")
+    run(train, "--config run/config.yaml --out again")
+    assert (
+        Path("again/model.safetensors").read_bytes() == Path("run/model.safetensors").read_bytes()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--data none.csv --target y", "none.csv is not a file"),
+        ("--config none", "nor one of the recipes"),
+        ("--data shop.csv", "target"),
+        ("--data shop.csv --target why", "no column 'why'"),
+        ("--data shop.csv --target city", "not a number"),
+        ("--data shop.csv --target y open", "sum to 1"),
+        ("--data shop.csv --target y --n_roudns 3", "n_roudns"),
+        ("--data shop.csv --target y --alpha 2", "alpha must be"),
+        ("--data shop.csv --target y --geometry l2", "geometry must be"),
+        ("--data shop.csv --target y --test_fraction 1", "test_fraction must be"),
+    ],
+)
+def test_an_error_is_one_line_and_comes_before_training(arguments, cause):
+    with pytest.raises(SystemExit, match=cause) as stop:
+        run(train, f"{arguments} --out run")
+    assert "\n" not in stop.value.code
+    assert not Path("run").exists()
+
+
+def test_predict_keeps_its_input_and_names_a_missing_column(regressor, shop):
+    regressor.save("run")
+    with pytest.raises(SystemExit, match="would overwrite an input"):
+        run(predict, "--model run --data shop.csv --out shop.csv")
+    shop[0].drop(columns="city").to_csv("less.csv")
+    with pytest.raises(SystemExit, match="no column 'city'"):
+        run(predict, "--model run --data less.csv --out forecast.csv")
+
+
+def test_the_queue_table_holds_stationary_laws():
+    for _, row in queue(5).iterrows():
+        length = np.arange(1, int(row.capacity) + 1)
+        busy = np.minimum(length, row.servers)
+        down = busy * row.service_rate + (length - busy) * row.abandonment_rate
+        rates = np.diag(np.full(len(length), row.arrival_rate), 1) + np.diag(down, -1)
+        law = null_space((rates - np.diag(rates.sum(axis=1))).T)[:, 0]
+        np.testing.assert_allclose(row.filter(like="p_")[: len(law)], law / law.sum(), atol=1e-10)

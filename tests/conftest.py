@@ -1,0 +1,36 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import QUICK
+
+import gmbtorch as gmb
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shop():
+    """A table with every kind of column, and an outcome that depends on each."""
+    rng = np.random.default_rng(0)
+    n = 600
+    X = pd.DataFrame(
+        {
+            "price": rng.normal(5e6, 1e5, n),
+            "city": rng.choice(["Oslo", "Lima", "Pune"], n),
+            "open": rng.random(n) < 0.5,
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 700, n), "D"),
+        }
+    )
+    y = (X.price - 5e6) / 1e5 + 2 * (X.city == "Lima") + X.open + (X.day.dt.day_of_week >= 5)
+    X.loc[::20, "price"] = np.nan
+    return X, y + rng.normal(0, 0.3, n)
+
+
+@pytest.fixture(scope="session")
+def regressor(shop):
+    X, y = shop
+    return gmb.GeoMedRegressor(**QUICK | {"steps_per_round": 150}).fit(X[:450], y[:450])

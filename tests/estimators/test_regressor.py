@@ -1,0 +1,106 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import QUICK, line
+
+import gmbtorch as gmb
+
+DECILES = np.arange(1, 10) / 10
+
+
+def fit(X, y, **options):
+    return gmb.GeoMedRegressor(**QUICK | options).fit(X, y)
+
+
+def test_learns_from_every_kind_of_column(regressor, shop):
+    X, y = (part[450:] for part in shop)
+    law = regressor.predict_dist(X)
+    assert law.crps(y).mean() < 0.33  # Ignoring any one column gives over 0.33.
+    assert 0.8 < gmb.metrics.IntervalCoverage(0.9)(law, y) < 0.99
+
+
+def test_every_forecast_reads_one_distribution(regressor, shop):
+    X = shop[0][:20]
+    law = regressor.predict_dist(X)
+    np.testing.assert_allclose(regressor.predict(X), law.mean)
+    np.testing.assert_allclose(law.cdf(regressor.predict_quantiles(X, [0.3])[:, 0]), 0.3)
+    np.testing.assert_allclose(regressor.predict_interval(X, 0.8), law.quantiles([0.1, 0.9]))
+    members = torch.from_numpy(regressor.predict_members(X))
+    np.testing.assert_allclose(
+        gmb.geometric_median(members, regressor.ensemble_.votes), law.probs, atol=1e-6
+    )
+
+
+def test_columns_are_matched_by_name(regressor, shop):
+    X = shop[0]
+    shuffled = X.iloc[:, ::-1].assign(note="unused")
+    np.testing.assert_array_equal(regressor.predict(shuffled), regressor.predict(X))
+    with pytest.raises(ValueError, match=r"lacks the columns \['city'\]"):
+        regressor.predict(X.drop(columns="city"))
+    with pytest.raises(ValueError, match="must have 4 columns, got 2"):
+        regressor.predict(np.ones((1, 2)))
+
+
+def test_unseen_values_get_finite_forecasts(regressor):
+    odd = pd.DataFrame({"price": [1e300, None], "city": ["Rome", None], "open": None, "day": None})
+    assert np.isfinite(regressor.predict_interval(odd)).all()
+
+
+def test_any_number_of_rows_gives_the_same_forecasts(regressor, shop):
+    X = shop[0]
+    many = regressor.predict(pd.concat([X] * 15))
+    np.testing.assert_allclose(many[-600:], regressor.predict(X), atol=1e-4)
+    assert regressor.predict(X[:1]) == pytest.approx(many[0], abs=1e-4)
+    assert regressor.predict_interval(X[:0]).shape == (0, 2)
+
+
+def test_a_constant_target():
+    X, _ = line()
+    model = fit(X, np.full(200, 5000, dtype=np.float32))
+    assert (model.predict_quantiles(X, [1e-6, 0.5, 1 - 1e-6]) == 5000).all()
+    assert (model.predict(X) == 5000).all()
+
+
+@pytest.mark.parametrize("y", [[0] * 8 + [1, 2], [0, 1, 0, 2]])
+def test_counts_are_never_negative(y):
+    X = np.ones((len(y), 1))
+    law = fit(X, y).predict_dist(X)
+    assert law.sample((1000,)).min() >= 0
+    assert law.quantiles(DECILES).min() >= 0
+
+
+def test_zero_keeps_its_point_mass():
+    X = np.ones((10, 1))
+    law = fit(X, [0] * 8 + [1, 2]).predict_dist(X[:1])
+    assert 0.6 < law.point_mass(0) < 0.9
+
+
+def test_quantiles_never_cross_on_few_rows():
+    X, y = line(20)
+    assert (np.diff(fit(X, y).predict_quantiles(X, DECILES)) >= 0).all()
+
+
+def test_tails_reach_beyond_the_data_unless_bounded():
+    X, y = line()
+    y = 1 / (1 + np.exp(-y))
+    law = fit(X, y).predict_dist(X[:5])
+    assert law.log_prob(10).isfinite().all()
+    slope = (law.cdf(-0.999) - law.cdf(-1.001)) / 0.002
+    np.testing.assert_allclose(law.log_prob(-1).exp(), slope, rtol=1e-4)
+    ends = fit(X, y, bounds=(0, 1)).predict_quantiles(X, [1e-12, 1 - 1e-12])
+    assert 0 <= ends.min() <= ends.max() <= 1
+
+
+def test_a_large_offset_shifts_the_forecast_and_a_cast_does_not_round_it():
+    X, y = line()
+    shifted = fit(X, y + 1e10)
+    shifted.ensemble_.float()
+    np.testing.assert_allclose(shifted.predict(X) - 1e10, fit(X, y).predict(X), atol=0.01)
+
+
+def test_a_target_over_twelve_orders_of_magnitude():
+    X = np.random.default_rng(0).uniform(-6, 6, (1000, 1))
+    model = fit(X, 10 ** X[:, 0], steps_per_round=150)
+    grid = np.array([[-5.0], [0], [5]])
+    np.testing.assert_allclose(np.log10(model.predict_quantiles(grid, [0.5])), grid, atol=0.3)

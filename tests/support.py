@@ -1,0 +1,81 @@
+"""Small data and learners that the tests share."""
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import gmbtorch as gmb
+
+QUICK = {"n_rounds": 3, "steps_per_round": 40, "random_state": 0}
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+class Tiny(nn.Sequential):
+    def __init__(self, in_features, out_features, width=16, activation=nn.Tanh):
+        super().__init__(
+            nn.Linear(in_features, width),
+            nn.BatchNorm1d(width),
+            activation(),
+            nn.Dropout(0.05),
+            nn.Linear(width, out_features),
+        )
+
+
+def line(n=200, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 3))
+    return X, 2 * X[:, 0] + rng.normal(0, 0.5, n)
+
+
+def shares(n=200, seed=0):
+    X = np.random.default_rng(seed).normal(size=(n, 3))
+    weights = np.exp(np.column_stack([X[:, 0], X[:, 1] * X[:, 2], -X[:, 1], np.zeros(n)]))
+    return X, weights / weights.sum(axis=1, keepdims=True)
+
+
+def share_data(n=200, validate=True, **options):
+    def dataset(n, seed):
+        X, P = shares(n, seed)
+        return TensorDataset(torch.from_numpy(X).float(), torch.from_numpy(P))
+
+    val = dataset(80, 1) if validate else None
+    return gmb.BoostingData(dataset(n, 0), val, **{"steps_per_round": 40} | options)
+
+
+def new_trainer(*callbacks, **options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    defaults = quiet | {"max_epochs": -1, "accelerator": "cpu", "enable_model_summary": False}
+    return lightning.Trainer(callbacks=list(callbacks), **defaults | options)
+
+
+def boost(data=None, learner=Tiny, target=None, extra=(), ckpt_path=None, trainer=None, **options):
+    """Run the bare callback, by default on `shares`."""
+    booster = gmb.GeoMedBoost(**{"n_rounds": 4, "random_state": 0} | options)
+    target = target or gmb.targets.Distributions(4)
+    module = gmb.BoostingModule(learner, target=target, learning_rate=0.03)
+    new_trainer(booster, *extra, **trainer or {}).fit(
+        module, datamodule=data or share_data(), ckpt_path=ckpt_path, weights_only=True
+    )
+    return booster
+
+
+class Interrupt(lightning.Callback):
+    """Fails a few steps into a round."""
+
+    def __init__(self, in_round, error=InterruptedError):
+        self.in_round, self.error = in_round, error
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        if trainer.current_epoch == self.in_round - 1 and batch_idx == 3:
+            raise self.error
+
+
+class NoTraining(lightning.Callback):
+    def on_train_batch_start(self, *_):
+        pytest.fail("training started")
