@@ -7,11 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gmbtorch.estimators.classifier import GeoMedClassifier as GeoMedClassifier
     from gmbtorch.estimators.loading import load as load
     from gmbtorch.estimators.regressor import GeoMedRegressor as GeoMedRegressor
     from gmbtorch.estimators.simplex import GeoMedSimplexRegressor as GeoMedSimplexRegressor
+    from gmbtorch.estimators.vector import GeoMedVectorRegressor as GeoMedVectorRegressor
     from gmbtorch.maths import divergences as divergences
     from gmbtorch.maths import surrogates as surrogates
+    from gmbtorch.maths.boostability import alpha_from_beta as alpha_from_beta
+    from gmbtorch.maths.boostability import beta_from_alpha as beta_from_alpha
+    from gmbtorch.maths.certificate import Certificate as Certificate
     from gmbtorch.maths.median import GeometricMedian as GeometricMedian
     from gmbtorch.maths.median import geometric_median as geometric_median
     from gmbtorch.model import learners as learners
@@ -31,11 +36,16 @@ _HOMES = {
     "BoostedEnsemble": "model.ensemble",
     "BoostingData": "training.data",
     "BoostingModule": "training.module",
+    "Certificate": "maths.certificate",
     "GeoMedBoost": "training.callback",
+    "GeoMedClassifier": "estimators.classifier",
     "GeoMedRegressor": "estimators.regressor",
     "GeoMedSimplexRegressor": "estimators.simplex",
+    "GeoMedVectorRegressor": "estimators.vector",
     "GeometricMedian": "maths.median",
     "NoUsableMemberError": "training.rounds",
+    "alpha_from_beta": "maths.boostability",
+    "beta_from_alpha": "maths.boostability",
     "divergences": "maths.divergences",
     "geometric_median": "maths.median",
     "learners": "model.learners",

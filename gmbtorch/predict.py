@@ -8,8 +8,10 @@ import torch
 
 from gmbtorch.commands.console import brief_errors, console, new_parser
 from gmbtorch.commands.tables import ReadOptions, read_table, require_columns, write_table
-from gmbtorch.estimators.base import GeoMedEstimator, resolve_accelerator
+from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.loading import load
+from gmbtorch.estimators.options import resolve_accelerator
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.model.storage import model_file
 
@@ -53,6 +55,11 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _forecast(model: GeoMedEstimator, table: pd.DataFrame, levels: list[float]) -> pd.DataFrame:
+    if isinstance(model, GeoMedClassifier):
+        probabilities = model.predict_proba(table)
+        forecasts = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in model.classes_])
+        forecasts.insert(0, "label", model.classes_[probabilities.argmax(axis=1)])
+        return forecasts
     if not isinstance(model, GeoMedRegressor):
         return pd.DataFrame(model.predict(table), columns=model.target_names_)
     values = model.summarise(

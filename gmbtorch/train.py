@@ -16,6 +16,7 @@ from gmbtorch.commands.tables import ReadOptions, read_table, require_columns, w
 from gmbtorch.estimators.inputs import Sample, as_sample
 from gmbtorch.model.features import TableEncoder
 from gmbtorch.model.storage import MODEL_FILE, replacing
+from gmbtorch.model.targets import Labels
 from gmbtorch.training.checks import check_number
 
 _RUN_FILES = (MODEL_FILE, "config.yaml", "history.csv", "scores.csv")
@@ -32,18 +33,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise FileExistsError(f"{out} already holds {taken[0]}: pass --overwrite or another --out")
 
     sample = _read_sample(recipe)
-    model = make_estimator(recipe, len(sample.target_names))
+    model = make_estimator(recipe, sample.y)
     # Check every row now: a bad one among the held-out rows would only show after training.
-    model.check_options(model.make_target(sample.y)[0])
-    _print_columns(TableEncoder.fit(sample.table))
-    train, test = _split(sample, recipe.test_fraction, recipe.random_state)
+    target = model.make_target(sample.y)
+    model.convert_y(sample.y, target)
+    model.resolve(target)
+    _print_columns(TableEncoder.fit(sample.X))
+    train, test = _split(sample, recipe, isinstance(target, Labels))
     out.mkdir(parents=True, exist_ok=True)
 
     from gmbtorch.commands.progress import RoundProgress  # Slow imports, which --help can skip.
     from gmbtorch.commands.scores import held_out_scores
 
-    y = pd.DataFrame(train.y, columns=train.target_names)
-    model.fit(train.table, y, callbacks=[RoundProgress()], checkpoint_dir=out)
+    model.fit(train.X, train.y, callbacks=[RoundProgress()], checkpoint_dir=out)
     model.save(out)
     recipe.overwrite = False
     with replacing(out / "config.yaml") as scratch:
@@ -52,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     (out / "scores.csv").unlink(missing_ok=True)
     kept = len(model.ensemble_.votes)
     console.print(f"Stopped: {model.stop_reason_}. Saved {kept} members in {out}", soft_wrap=True)
+    if model.certificate_:
+        console.print(f"Certificate: {model.certificate_}")
 
     if len(test.y):
         scores = held_out_scores(model, train, test)
@@ -68,13 +72,14 @@ def _read_sample(recipe: Namespace) -> Sample:
         _select(table, patterns, recipe.data)
         for patterns in (recipe.target, recipe.drop, recipe.categorical)
     )
-    features = table.astype(dict.fromkeys(categorical, "category")).drop(columns=targets + dropped)
+    table = table.astype(dict.fromkeys(categorical, "category"))
+    features = table.drop(columns=targets + dropped)
     unused = [
         name
         for name, column in features.items()
         if _ROW_NUMBERS.fullmatch(str(name)) or (column.isna() | (column == "")).all()
     ]
-    return as_sample(features.drop(columns=unused), table[targets], None)
+    return as_sample(features.drop(columns=unused), table[targets])
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -92,11 +97,13 @@ def _select(table: pd.DataFrame, patterns: list[str], source: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _split(sample: Sample, test_fraction: float, seed: int | None) -> tuple[Sample, Sample]:
-    check_number("test_fraction", test_fraction, least=0, below=1)
-    order = np.random.default_rng(seed).permutation(len(sample.y))
-    n_test = int(test_fraction * len(order))
-    return sample.take(order[n_test:]), sample.take(order[:n_test])
+def _split(sample: Sample, recipe: Namespace, is_label: bool) -> tuple[Sample, Sample]:
+    check_number("test_fraction", recipe.test_fraction, least=0, below=1)
+    order = np.random.default_rng(recipe.random_state).permutation(len(sample.y))
+    held_out = np.arange(len(order)) < int(recipe.test_fraction * len(order))
+    if is_label:  # Each class keeps a row to train on.
+        held_out &= sample.y.iloc[order].duplicated(keep="last").to_numpy()
+    return sample.take(order[~held_out]), sample.take(order[held_out])
 
 
 def _print_columns(encoder: TableEncoder) -> None:

@@ -11,3 +11,4 @@ holdout: 0.0
 weight_decay: 0.0
 learner_args:
   n_frequencies: 0
+  dropout: 0.0

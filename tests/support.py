@@ -39,6 +39,14 @@ def shares(n=200, seed=0):
     return X, weights / weights.sum(axis=1, keepdims=True)
 
 
+KINDS = {
+    "outcomes": (gmb.GeoMedRegressor, line()[1]),
+    "distributions": (gmb.GeoMedSimplexRegressor, shares()[1]),
+    "labels": (gmb.GeoMedClassifier, shares()[1].argmax(axis=1)),
+    "vectors": (gmb.GeoMedVectorRegressor, np.log(shares()[1][:, :3])),
+}
+
+
 def share_data(n=200, validate=True, **options):
     def dataset(n, seed):
         X, P = shares(n, seed)

@@ -1,9 +1,10 @@
-"""Tables that need no download, for recipes: `builtin:diabetes` and `builtin:queue`."""
+"""Tables that need no download, for recipes."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from sklearn import datasets
 
 _QUEUE_STATES = 32
 
@@ -14,9 +15,7 @@ def diabetes() -> pd.DataFrame:
     From Efron, Hastie, Johnstone and Tibshirani (2004), "Least Angle Regression", as bundled
     with scikit-learn.
     """
-    from sklearn.datasets import load_diabetes
-
-    return load_diabetes(as_frame=True, scaled=False).frame.rename(
+    return datasets.load_diabetes(as_frame=True, scaled=False).frame.rename(
         columns={"target": "progression"}
     )
 
@@ -43,7 +42,34 @@ def queue(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
     return table.join(pd.DataFrame(masses / masses.sum(axis=1, keepdims=True)).add_prefix("p_"))
 
 
+def cancer() -> pd.DataFrame:
+    """569 breast masses and their diagnosis, `target` (UCI; Wolberg, Street and Mangasarian)."""
+    return datasets.load_breast_cancer(as_frame=True).frame
+
+
+def wine() -> pd.DataFrame:
+    """178 wines' chemistry and their cultivar, `target` (UCI; Forina and others)."""
+    return datasets.load_wine(as_frame=True).frame
+
+
+def digits() -> pd.DataFrame:
+    """1,797 handwritten digits as 64 pixels, and their `target` (UCI; Alpaydin and Kaynak)."""
+    return datasets.load_digits(as_frame=True).frame
+
+
+def forest(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
+    """Random blends of two `digits`, model-labelled `p_0`..`p_9` by a forest of 300 trees."""
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    images, labels = datasets.load_digits(return_X_y=True)
+    teacher = ExtraTreesClassifier(300, random_state=seed).fit(images, labels)
+    rng = np.random.default_rng(seed)
+    first, second = rng.choice(images, (2, n_rows))
+    blends = first + rng.uniform(0, 0.5, (n_rows, 1)) * (second - first)
+    probabilities = pd.DataFrame(teacher.predict_proba(blends)).add_prefix("p_")
+    return pd.DataFrame(blends).add_prefix("pixel_").join(probabilities)
+
+
 DATASETS: dict[str, Callable[[], pd.DataFrame]] = {
-    "builtin:diabetes": diabetes,
-    "builtin:queue": queue,
+    f"builtin:{table.__name__}": table for table in (cancer, diabetes, digits, forest, queue, wine)
 }

@@ -7,13 +7,15 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.console import new_parser
 from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.loading import ESTIMATORS
 from gmbtorch.estimators.regressor import GeoMedRegressor
-from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
 from gmbtorch.maths.surrogates import SURROGATES
+from gmbtorch.model.columns import kind_of
 from gmbtorch.model.learners import DEFAULT_LEARNER, LEARNERS
 
 
@@ -24,8 +26,14 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     parser.add_argument(
         "--target",
         required=True,
-        help="One column of outcomes, or several of shares. Patterns such as 'p_*' work.",
+        help="The columns to predict. Patterns such as 'p_*' work.",
         **columns,
+    )
+    parser.add_argument(
+        "--kind",
+        choices=["auto", *ESTIMATORS],
+        default="auto",
+        help="auto: one column of numbers is outcomes, of text labels; several are distributions.",
     )
     parser.add_argument("--drop", default=[], help="Columns that are not features.", **columns)
     parser.add_argument("--categorical", default=[], help="Columns of codes.", **columns)
@@ -38,6 +46,7 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     parser.add_argument("--learner", choices=list(LEARNERS), default=DEFAULT_LEARNER)
     parser.add_argument("--surrogate", choices=["log", *SURROGATES], default="log")
     parser.add_class_arguments(GeoMedRegressor, skip={"learner", "surrogate"}, as_group=False)
+    parser.add_argument("--standardize", type=bool, default=True, help="For vectors.")
     parser.set_defaults(random_state=0)
     return parser
 
@@ -50,16 +59,19 @@ def parse_recipe(parser: ArgumentParser, argv: Sequence[str] | None) -> Namespac
     return parser.parse_args([f"--config={_locate(name)}" for name in found.config] + others)
 
 
-def make_estimator(recipe: Namespace, n_targets: int) -> GeoMedEstimator:
-    """The estimator for this many target columns, with the recipe's options."""
-    kind = GeoMedRegressor if n_targets == 1 else GeoMedSimplexRegressor
-    options = {field.name: recipe[field.name] for field in fields(kind)}
-    for field in fields(GeoMedRegressor):
-        if field.name not in options and recipe[field.name] != field.default:
-            raise ValueError(
-                f"{field.name} applies to one target column, but there are {n_targets}"
-            )
-    return kind(**options)
+def make_estimator(recipe: Namespace, y: pd.DataFrame) -> GeoMedEstimator:
+    """The estimator for these targets, with the recipe's options."""
+    kind = recipe.kind
+    if kind == "auto" and y.shape[1] > 1:
+        kind = "distributions"
+    elif kind == "auto":
+        kind = "labels" if kind_of(y.iloc[:, 0]) == "category" else "outcomes"
+    options = {field.name: recipe[field.name] for field in fields(ESTIMATORS[kind])}
+    for other_kind, estimator in ESTIMATORS.items():
+        for field in fields(estimator):
+            if field.name not in options and recipe[field.name] != field.default:
+                raise ValueError(f"{field.name} is for {other_kind}, but the target is {kind}")
+    return ESTIMATORS[kind](**options)
 
 
 def _locate(name: str) -> str:

@@ -1,6 +1,7 @@
 """A model's scores on held-out rows, beside those of the unconditional distribution."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,12 +10,34 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from gmbtorch.estimators.base import GeoMedEstimator
-from gmbtorch.estimators.inputs import Sample
-from gmbtorch.estimators.regressor import GeoMedRegressor
+from gmbtorch.estimators.inputs import Sample, as_matrix
 from gmbtorch.model import metrics
-from gmbtorch.model.targets import Outcomes
+from gmbtorch.model.targets import Distributions, Labels, Outcomes, Target, Vectors
 
 _CHUNK_ROWS = 8192
+
+_METRICS: dict[str, dict[str, Callable[[], Metric]]] = {
+    Outcomes.kind: {
+        "CRPS": metrics.CRPS,
+        "log score": metrics.LogScore,
+        "90% coverage": metrics.IntervalCoverage,
+        "90% width": metrics.IntervalWidth,
+        "calibration error": metrics.CalibrationError,
+    },
+    Distributions.kind: {
+        "KL": partial(metrics.MeanDivergence, "kl"),
+        "Hellinger": partial(metrics.MeanDivergence, "hellinger"),
+        "TV": partial(metrics.MeanDivergence, "tv"),
+    },
+    Labels.kind: {
+        "log loss": partial(metrics.MeanDivergence, "kl"),
+        "error rate": partial(metrics.MeanDivergence, "zero_one"),
+    },
+    Vectors.kind: {
+        "l2": partial(metrics.MeanDivergence, "l2"),
+        "l1": partial(metrics.MeanDivergence, "l1"),
+    },
+}
 
 
 def held_out_scores(model: GeoMedEstimator, train: Sample, test: Sample) -> pd.DataFrame:
@@ -23,48 +46,40 @@ def held_out_scores(model: GeoMedEstimator, train: Sample, test: Sample) -> pd.D
     The unconditional forecast is the training rows' mean point: for outcomes, their histogram.
     """
     target = model.ensemble_.target
+    average = _mean_point(target, model.convert_y(train.y, target))
+    forecasters: dict[str, Callable[[pd.DataFrame], Tensor]] = {
+        "model": model.predict_points,
+        "unconditional": lambda X: average.expand(len(X), -1),
+    }
 
-    def observed(sample: Sample) -> Tensor:
-        return torch.from_numpy(sample.y).squeeze(1)
-
-    total = sum(target.encode(y).double().sum(0) for y in observed(train).split(_CHUNK_ROWS))
-    smoothed = torch.as_tensor(total) + 0.1  # An empty bin would ruin its log score.
-    average = smoothed / smoothed.sum()
-    forecasters: dict[str, Callable[[pd.DataFrame], Any]]
-    if isinstance(target, Outcomes) and isinstance(model, GeoMedRegressor):
-        new_metrics, truth = _outcome_metrics, observed(test)
-        forecasters = {
-            "model": model.predict_dist,
-            "unconditional": lambda rows: target.distribution(average.expand(len(rows), -1)),
-        }
-    else:
-        new_metrics, truth = _distribution_metrics, target.encode(observed(test))
-        forecasters = {
-            "model": model.predict,
-            "unconditional": lambda rows: average.expand(len(rows), -1),
-        }
-
-    def score(forecaster: Callable[[pd.DataFrame], Any]) -> dict[str, float]:
-        named = new_metrics()
-        for start in range(0, len(truth), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            forecast = forecaster(test.table.iloc[rows])
+    def score(forecaster: Callable[[pd.DataFrame], Tensor]) -> dict[str, float]:
+        named = {name: new_metric() for name, new_metric in _METRICS[target.kind].items()}
+        if model.geometry == "vote":
+            del named["log loss"]  # Shares of a vote are not probabilities.
+        for start in range(0, len(test.y), _CHUNK_ROWS):
+            rows = test.take(slice(start, start + _CHUNK_ROWS))
+            forecast, truth = _comparable(model, forecaster(rows.X), rows.y)
             for metric in named.values():
-                metric.update(forecast, truth[rows])
+                metric.update(forecast, truth)
         return {name: float(metric.compute()) for name, metric in named.items()}
 
     return pd.DataFrame({name: score(forecaster) for name, forecaster in forecasters.items()})
 
 
-def _outcome_metrics() -> dict[str, Metric]:
-    return {
-        "CRPS": metrics.CRPS(),
-        "log score": metrics.LogScore(),
-        "90% coverage": metrics.IntervalCoverage(0.9),
-        "90% width": metrics.IntervalWidth(0.9),
-        "calibration error": metrics.CalibrationError(),
-    }
+def _comparable(model: GeoMedEstimator, points: Tensor, y: pd.DataFrame) -> tuple[Any, Tensor]:
+    """The forecast and the truth, as the metrics take them."""
+    target = model.ensemble_.target
+    if isinstance(target, Outcomes):
+        # Unchecked, since a held-out row may lie outside the bounds that training inferred.
+        return target.distribution(points), torch.from_numpy(as_matrix(y)[:, 0])
+    return points, target.encode(model.convert_y(y, target))
 
 
-def _distribution_metrics() -> dict[str, Metric]:
-    return {name: metrics.MeanDivergence(name.lower()) for name in ("KL", "Hellinger", "TV")}
+def _mean_point(target: Target, y: Tensor) -> Tensor:
+    total = torch.stack([target.encode(part).double().sum(0) for part in y.split(_CHUNK_ROWS)]).sum(
+        0
+    )
+    if not target.one_hot:
+        return total / len(y)
+    smoothed = total + 0.1  # An empty bin would ruin the log score.
+    return smoothed / smoothed.sum()

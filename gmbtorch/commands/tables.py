@@ -3,19 +3,20 @@
 import glob
 import gzip
 import re
-import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from gmbtorch.commands.datasets import DATASETS
-from gmbtorch.model.columns import kind_of
+from gmbtorch.model.columns import kind_of, refuse_values
 from gmbtorch.model.storage import replacing
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
@@ -34,6 +35,7 @@ class ReadOptions:
         date_format: How dates are written, such as %d/%m/%Y; detected where unambiguous.
         missing: What marks a missing number or date, besides an empty cell.
         skip: How many lines precede the header; detected by default.
+        pad_short_rows: Take the cells that a short row lacks as missing.
         sheet: A workbook's sheet, by name or number.
     """
 
@@ -46,6 +48,7 @@ class ReadOptions:
         default_factory=lambda: ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
     )
     skip: int | None = None
+    pad_short_rows: bool = False
     sheet: int | str = 0
 
 
@@ -70,6 +73,8 @@ def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]
             "such as cp1252 or utf-16"
         ) from error
     except (duckdb.Error, zipfile.BadZipFile, EOFError, LookupError) as error:
+        if "CSV parsing dialect" in str(error):
+            raise _uneven_rows(path) from error
         cause = " ".join(str(error).partition("\n\n")[0].partition("Possible")[0].split())
         raise ValueError(f"cannot read {source}: {cause}") from error
     # Spreadsheets save empty rows below the data.
@@ -94,8 +99,16 @@ def require_columns(table: pd.DataFrame, names: list[str], source: str) -> None:
         found = ", ".join(map(repr, table.columns[:12])) + (", ..." if table.shape[1] > 12 else "")
         raise ValueError(
             f"{source} has no column {', '.join(map(repr, missing[:12]))}; it has {found}. "
-            "If those are not its columns, set --read.skip or --read.delimiter"
+            "If those are not its columns, set --read.skip to the number of lines above the "
+            "header, or --read.delimiter"
         )
+
+
+def _uneven_rows(path: Path) -> ValueError:
+    return ValueError(
+        f"the rows of {path} differ in their number of fields: remove any notes below the data, "
+        "or set --read.pad_short_rows true if short rows only lack their last cells"
+    )
 
 
 def _as_text(value: Any) -> Any:
@@ -131,65 +144,70 @@ def _read_workbook(
 
 
 def _read_text(path: Path, options: ReadOptions, is_text: Callable[[str], bool]) -> pd.DataFrame:
-    settings: dict[str, Any] = {
+    layout = {
         "header": True,
         "sample_size": -1,
         "comment": "",  # Or a row that starts with # would vanish.
         "delim": options.delimiter,
+        "skip": options.skip,
+        "null_padding": options.pad_short_rows,
+    }
+    spelling = {
         "decimal_separator": options.decimal,
         "thousands": options.thousands,
         "dateformat": options.date_format,
         "timestampformat": options.date_format,
         "nullstr": ["", *options.missing],
-        "skip": options.skip,
     }
-    settings = {name: value for name, value in settings.items() if value is not None}
-    with tempfile.TemporaryDirectory() as folder, _connect() as connection:
-        # DuckDB knows few encodings, so Python's codecs give it UTF-8.
-        utf8 = Path(folder, "table.csv")
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        with (
-            opener(path, "rt", encoding=options.encoding) as text,
-            utf8.open("w", encoding="utf-8") as copy,
-        ):
-            shutil.copyfileobj(text, copy)
+    with _as_utf8(path, options.encoding) as file, _connect() as connection:
 
-        def call(function: str, **extra: Any) -> pd.DataFrame:
-            named = settings | extra
-            arguments = "".join(f", {name} = ${name}" for name in named)
-            return connection.execute(
-                f"FROM {function}($file{arguments})", {"file": str(utf8), **named}
-            ).df()
+        def read(columns: str, **settings: Any) -> pd.DataFrame:
+            given = {name: value for name, value in settings.items() if value is not None}
+            arguments = "".join(f", {name} = ${name}" for name in given)
+            query = f"SELECT {columns} FROM read_csv($file{arguments})"
+            return connection.execute(query, {"file": file, **given}).df()
 
-        sniffed = call("sniff_csv").iloc[0]
-        types = {
-            column["name"]: "VARCHAR" if is_text(column["name"].strip()) else column["type"]
-            for column in sniffed["Columns"]
+        table = read("*", **layout, **spelling)
+        if table.shape[1] == 1 and re.search("[,;\t|]", table.columns[0]):
+            raise _uneven_rows(path)
+        # All but the numbers are read again as written: in text, NA may be Namibia.
+        positions = {
+            name: f"#{position}"
+            for position, (name, column) in enumerate(table.items(), start=1)
+            if column.dtype.kind not in "iuf" or is_text(str(name).strip())
         }
-        # A missing marker is for numbers and dates: in text, NA may be Namibia.
-        texts = [name for name, held in types.items() if held == "VARCHAR"]
-        table = call("read_csv", types=types, **({"force_not_null": texts} if texts else {}))
-    for name, column in table.items():
-        if not is_text(str(name).strip()):
-            _refuse_ambiguity(column, options, sniffed)
+        written = read(", ".join(positions.values()) or "#1", **layout, all_varchar=True)
+    for name in positions:
+        if is_text(str(name).strip()) or not _is_parsed(table[name], written[name], options):
+            table[name] = written[name]
     return table
 
 
-def _refuse_ambiguity(column: pd.Series, options: ReadOptions, sniffed: pd.Series) -> None:
-    """Stop where DuckDB had to guess the order of a date, or what a dot in a number means."""
-    if column.dtype.kind == "M" and options.date_format is None:
-        dates = column.dropna().dt
-        for guess in sniffed[["DateFormat", "TimestampFormat"]].dropna():
-            swappable = (dates.day <= 12).all() and (dates.day != dates.month).any()
-            if "%y" in guess or (swappable and not guess.startswith("%Y")):
-                raise ValueError(
-                    f"the dates in column {column.name!r} can be read in more than one order: "
-                    "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
-                )
-    if options.decimal == "," and column.dtype.kind == "O" and kind_of(column) == "number":
-        dotted = column[column.str.contains(".", regex=False)]
-        if len(dotted):
+@contextmanager
+def _as_utf8(path: Path, encoding: str) -> Iterator[str]:
+    """A plain UTF-8 copy, since DuckDB knows few encodings and trips on a line of spaces."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with tempfile.TemporaryDirectory() as folder, opener(path, "rt", encoding=encoding) as text:
+        copy = Path(folder, "table.csv")
+        with copy.open("w", encoding="utf-8") as file:
+            file.writelines(line if line.strip(" \n") else "\n" for line in text)
+        yield str(copy)
+
+
+def _is_parsed(parsed: pd.Series, written: pd.Series, options: ReadOptions) -> bool:
+    """Whether the column holds more than categories. Raises where DuckDB had to guess."""
+    if parsed.dtype.kind == "M":
+        year = written.str.extract(r"^\s*\d\d?[-/. ]\d\d?[-/. ](\d+)", expand=False).dropna()
+        dates = parsed.dropna().dt
+        swappable = (dates.day <= 12).all() and (dates.day != dates.month).any()
+        if len(year) and (swappable or year.str.len().min() < 4) and not options.date_format:
             raise ValueError(
-                f"column {column.name!r} holds {dotted.iloc[0]!r}, but the decimal mark is a "
-                "comma: set --read.thousands ."
+                f"the dates in column {parsed.name!r} can be read in more than one order: "
+                "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
             )
+        return True
+    if kind_of(written.mask(parsed.isna())) == "category":
+        return infer_dtype(parsed) == "time"
+    if options.decimal == ",":  # Then a dot could be either a decimal mark or for thousands.
+        refuse_values(written, parsed.notna() & written.str.contains(".", regex=False), "a number")
+    return True

@@ -1,11 +1,7 @@
-"""What the table estimators share: fitting through the callback, prediction and saving."""
+"""What the table estimators share: fitting, prediction, guarantees and saving."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,37 +11,31 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from torch.utils.data import TensorDataset
 
-from gmbtorch.estimators.inputs import Sample, as_sample, as_table, has_names
-from gmbtorch.model.blueprint import Blueprint, plain_values
+from gmbtorch.estimators.inputs import (
+    Sample,
+    are_numbered,
+    as_matrix,
+    as_sample,
+    as_table,
+    match_columns,
+)
+from gmbtorch.estimators.options import TableOptions
+from gmbtorch.maths.certificate import Certificate
+from gmbtorch.maths.conformal import conformal_quantile
+from gmbtorch.model.blueprint import State
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.features import TableEncoder
-from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
-from gmbtorch.model.storage import PathLike, to_json
+from gmbtorch.model.storage import PathLike, write_model
 from gmbtorch.model.targets import Target
-from gmbtorch.training.checks import check_choice, check_number
-from gmbtorch.training.options import BoostingOptions
+from gmbtorch.training.checks import check_number
 
-_LEAST_VALIDATION_ROWS = 5
-_MOST_VALIDATION_ROWS = 20_000
 _CHUNK_ROWS = 8192
+_LEAST_CONFORMAL_ROWS = 19  # The fewest that can promise 95%.
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
-class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
-    """Boosts learners on a table. It takes the `BoostingOptions`, and these.
-
-    Args:
-        learner: A module class that takes `in_features` and `out_features`, or a built-in's name.
-        learner_args: Further arguments for the learner.
-        learning_rate: AdamW's peak rate.
-        weight_decay: AdamW's weight decay.
-        batch_size: Rows in a step; by default it follows from the number of rows.
-        steps_per_round: The most steps for a member; by default it follows from the rows too.
-        validation_fraction: Without an `eval_set`, the share of rows that picks the prefix.
-        accelerator: "cpu", "cuda", or "auto" for CUDA where there is one.
-        devices: 1, or a list with the number of one GPU.
+class GeoMedEstimator(TableOptions, BaseEstimator, ABC):
+    """Boosts learners on a table. It takes the `BoostingOptions` and the `TableOptions`.
 
     Attributes:
         ensemble_: The `BoostedEnsemble`.
@@ -53,22 +43,20 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
         stop_reason_: Why the rounds ended.
     """
 
-    learner: str | LearnerFactory = DEFAULT_LEARNER
-    learner_args: dict[str, Any] | None = None
-    learning_rate: float = 5e-3
-    weight_decay: float = 0.2
-    batch_size: int | None = None
-    steps_per_round: int | None = None
-    validation_fraction: float = 0.1
-    accelerator: str = "auto"
-    devices: int | list[int] = 1
+    _conformal_scores: Tensor | None
 
     @abstractmethod
-    def make_target(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
-        """The target for these values `[n, columns]`, and the checked values as it takes them."""
+    def make_target(self, y: pd.DataFrame) -> Target:
+        """The target for values like these."""
 
     @abstractmethod
-    def predict(self, X: Any) -> NDArray[np.float64]: ...
+    def predict(self, X: Any) -> NDArray[Any]: ...
+
+    def convert_y(self, y: pd.DataFrame, target: Target) -> Tensor:
+        """The values, checked, as the target takes them."""
+        values = torch.from_numpy(as_matrix(y))
+        target.check(values := values[:, 0] if target.one_hot else values)
+        return values
 
     def fit(
         self,
@@ -91,105 +79,90 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
             checkpoint_dir: Keeps the last finished round while the fit runs. After a stop, a
                 fit with the same data, options and `random_state` resumes from it.
         """
-        sample = as_sample(as_table(X, "X"), y, sample_weight)
-        encoder, named = TableEncoder.fit(sample.table), has_names(X)
-        samples = [sample]
-        if eval_set is not None:
-            samples.append(_eval_sample(eval_set, sample, named))
-        target, targets = self.make_target(np.concatenate([s.y for s in samples]))
-        self.check_options(target)
-        inputs = torch.from_numpy(np.concatenate([encoder(s.table) for s in samples]))
-        if inputs.shape[1] == 0:
-            raise ValueError("X has no usable column: it is all text, and no value repeats")
-        weights = np.concatenate([s.weights for s in samples])
+        train = as_sample(as_table(X, "X"), y, sample_weight)
+        val = None if eval_set is None else _eval_sample(eval_set, train)
+        target = self.make_target(pd.concat([train.y, val.y]) if val else train.y)
+        encoder = TableEncoder.fit(train.X)
 
-        seed = self.random_state
-        if seed is None:
-            seed = int(torch.randint(2**62, (), device="cpu"))
-        rows = torch.arange(len(inputs), device="cpu")
-        train, val = rows.tensor_split([len(sample.y)]) if eval_set else self._split(rows, seed)
-        checkpoint = None
-        if checkpoint_dir is not None:
-            # Named after all that decides the result, so that runs can never be mixed.
-            digest = hashlib.sha256(to_json([self._plain_params(), seed, len(train)]).encode())
-            for array in (inputs.numpy(), targets.numpy(), weights):
-                digest.update(np.ascontiguousarray(array).data)
-            checkpoint = Path(checkpoint_dir) / f"checkpoint-{digest.hexdigest()[:16]}.ckpt"
+        from gmbtorch.estimators.fitting import Encoded, boost  # Lightning takes seconds to import.
 
-        from gmbtorch.training.callback import GeoMedBoost  # Lightning takes seconds to import.
-        from gmbtorch.training.data import BoostingData
-        from gmbtorch.training.module import BoostingModule
-        from gmbtorch.training.quiet import fit_quietly
+        def encode(rows: Sample) -> Encoded:
+            x, weights = torch.from_numpy(encoder(rows.X)), torch.from_numpy(rows.weights)
+            return Encoded(x, self.convert_y(rows.y, target), weights)
 
-        blueprint = Blueprint.of(self.learner, **(self.learner_args or {}))
-        module = BoostingModule(
-            partial(blueprint.factory, **blueprint.arguments),
-            target=target,
-            learning_rate=self.learning_rate,
-            weight_decay=self.weight_decay,
-        )
-        data = BoostingData(
-            TensorDataset(inputs[train], targets[train]),
-            TensorDataset(inputs[val], targets[val]) if len(val) else None,
-            batch_size=self.batch_size,
-            steps_per_round=self.steps_per_round,
-            sample_weight=weights[train.numpy()],
-            val_weight=weights[val.numpy()],
-        )
-        options = {field.name: getattr(self, field.name) for field in fields(BoostingOptions)}
-        booster = GeoMedBoost(**options, checkpoint=checkpoint)
-        booster.random_state = seed
-        resume_from = checkpoint if checkpoint and checkpoint.exists() else None
-        accelerator = resolve_accelerator(self.accelerator)
-        device = fit_quietly(
-            module, data, [booster, *callbacks], accelerator, self.devices, resume_from
-        )
-        self._set_fitted(
-            booster.ensemble.to(device),
-            encoder,
-            named,
-            sample.target_names,
-            booster.history,
-            booster.stop_reason,
-        )
-        if checkpoint is not None:
-            checkpoint.unlink()
+        booster = boost(self, target, encode(train), val and encode(val), callbacks, checkpoint_dir)
+        names = list(train.y.columns)
+        self._set_fitted(booster.ensemble, encoder, names, booster.history, booster.stop_reason)
         return self
 
-    def predict_members(self, X: Any) -> NDArray[np.floating]:
-        """Each member's probabilities, `[n, T, d]`. `ensemble_.votes` has their weights."""
-        return self._predict(X, lambda inputs: self.ensemble_.member_points(inputs)).numpy()
+    @property
+    def certificate_(self) -> Certificate | None:
+        """Theorem 12 for the model as saved; None where `alpha` is too small for any theorem."""
+        return self.ensemble_.certificate
+
+    def conformalize(self, X: Any, y: Any) -> Self:
+        """Earn a guarantee for new rows, from rows like them that `fit` has never seen."""
+        points, truth, _ = self._predict_beside(X, y)
+        if len(points) < _LEAST_CONFORMAL_ROWS:
+            raise ValueError(
+                f"conformalize needs at least {_LEAST_CONFORMAL_ROWS} rows, got {len(points)}"
+            )
+        ensemble = self.ensemble_
+        self._conformal_scores = ensemble.target.nonconformity(points, truth, ensemble.space)
+        return self
+
+    def predict_points(self, X: Any) -> Tensor:
+        """The members' median as a point of the geometry, `[n, d]`."""
+        return self._predict(X, lambda x: self.ensemble_(x))
+
+    def predict_members(self, X: Any) -> NDArray[Any]:
+        """Each member's output, `[n, T, d]`. `ensemble_.votes` has their weights."""
+        return self._predict(X, lambda x: self.ensemble_.member_points(x)).numpy()
+
+    def predict_disagreement(self, X: Any) -> NDArray[np.float64]:
+        """`[n]`: the radius around each prediction that holds over `1 - alpha` of the vote."""
+        return self._predict(X, lambda x: self.ensemble_.disagreement(x)).numpy()
+
+    def predict_shift(self, X: Any, gamma: float | None = None) -> NDArray[np.float64]:
+        """`[n]`: how far each prediction could move if `gamma / 2` of the vote went anywhere."""
+        check_number("gamma", gamma := self.gamma if gamma is None else gamma, least=0, below=1)
+        return self._predict(X, lambda x: self.ensemble_.shift(x, gamma)).numpy()
 
     def save(self, path: PathLike) -> None:
         """Write `model.safetensors` into the folder `path`, replacing any that is there."""
         check_is_fitted(self)
-        estimator = {
-            "params": self._plain_params(),
+        tensors, document = self.ensemble_.to_saved()
+        if self._conformal_scores is not None:
+            tensors["conformal_scores"] = self._conformal_scores
+        document["estimator"] = {
+            "params": self.plain_options(),
             "columns": self.encoder_.config(),
-            "named_columns": hasattr(self, "feature_names_in_"),
             "target_names": self.target_names_,
             "history": self._history,
             "stop_reason": self.stop_reason_,
         }
-        self.ensemble_.save(path, estimator=estimator)
+        write_model(path, tensors, document)
 
     @classmethod
-    def from_saved(cls, ensemble: BoostedEnsemble, saved: dict[str, Any]) -> Self:
+    def from_saved(cls, ensemble: BoostedEnsemble, tensors: State, saved: dict[str, Any]) -> Self:
         """The inverse of `save`."""
         model, blueprint = cls(**saved["params"]), ensemble.blueprint
-        if model.learner != blueprint.name or not blueprint.config()["built_in"]:
-            model.learner = blueprint.factory
+        model.learner = blueprint.name if blueprint.built_in else blueprint.factory
         sizes = ("in_features", "out_features")
         model.learner_args = {k: v for k, v in blueprint.arguments.items() if k not in sizes}
+        encoder = TableEncoder.from_config(saved["columns"])
         model._set_fitted(
-            ensemble,
-            TableEncoder.from_config(saved["columns"]),
-            saved["named_columns"],
-            saved["target_names"],
-            saved["history"],
-            saved["stop_reason"],
+            ensemble, encoder, saved["target_names"], saved["history"], saved["stop_reason"]
         )
+        if "conformal_scores" in tensors:
+            model._conformal_scores = tensors["conformal_scores"].clone()
         return model
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        if are_numbered(names := list(self.encoder_.columns)):
+            raise AttributeError("the model was fitted on columns without names")
+        return np.array(names, dtype=object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -197,77 +170,54 @@ class GeoMedEstimator(BoostingOptions, BaseEstimator, ABC):
         tags.target_tags.required = True
         return tags
 
-    def _split(self, rows: Tensor, seed: int) -> tuple[Tensor, Tensor]:
-        """Training and validation rows. Too few to tell prefixes apart are better trained on."""
-        check_number("validation_fraction", self.validation_fraction, least=0, below=1)
-        size = min(int(self.validation_fraction * len(rows)), _MOST_VALIDATION_ROWS)
-        if size < _LEAST_VALIDATION_ROWS or self.monitor is None:
-            size = 0
-        shuffled = rows[np.random.default_rng(seed).permutation(len(rows))]
-        return shuffled[size:], shuffled[:size]
-
-    def _plain_params(self) -> dict[str, Any]:
-        """The parameters as JSON values, with code named but left out."""
-        learner = Blueprint.of(self.learner, **(self.learner_args or {}))
-        surrogate = self.surrogate
-        if not isinstance(surrogate, str):
-            surrogate = f"<{getattr(surrogate, '__name__', 'custom')}>"
-        arguments = plain_values(learner.arguments)
-        plain = {"learner": learner.name, "learner_args": arguments, "surrogate": surrogate}
-        return self.get_params(deep=False) | plain
-
     def _set_fitted(
         self,
         ensemble: BoostedEnsemble,
         encoder: TableEncoder,
-        named_columns: bool,
         target_names: list[str],
         history: list[dict[str, Any]],
         stop_reason: str | None,
     ) -> None:
         self.ensemble_, self.encoder_, self.target_names_ = ensemble, encoder, target_names
-        self._history, self.history_, self.stop_reason_ = (
-            history,
-            pd.DataFrame(history),
-            stop_reason,
-        )
-        self.n_features_in_ = len(encoder.columns)
-        self.__dict__.pop("feature_names_in_", None)
-        if named_columns:
-            self.feature_names_in_ = np.array(list(encoder.columns), dtype=object)
+        self._history, self.history_ = history, pd.DataFrame(history)
+        self.stop_reason_, self.n_features_in_ = stop_reason, len(encoder.columns)
+        self._conformal_scores = None
+
+    def _table(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        return match_columns(X, list(self.encoder_.columns), "X")
 
     def _predict(self, X: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
         """`function` of the encoded rows, a chunk at a time so that memory stays bounded."""
-        check_is_fitted(self)
-        table = _match(X, list(self.encoder_.columns), hasattr(self, "feature_names_in_"))
-        device = self.ensemble_.votes.device
-        results = []
+        table, results = self._table(X), []
         for start in range(0, max(len(table), 1), _CHUNK_ROWS):
-            inputs = torch.from_numpy(self.encoder_(table.iloc[start : start + _CHUNK_ROWS]))
-            results.append(function(inputs.to(device)).cpu())
+            x = torch.from_numpy(self.encoder_(table.iloc[start : start + _CHUNK_ROWS]))
+            results.append(function(x.to(self.ensemble_.votes.device)).cpu())
         return torch.cat(results)
 
+    def _predict_shares(self, X: Any) -> NDArray[np.float64]:
+        shares = self.predict_points(X).double().numpy()
+        return shares / shares.sum(axis=1, keepdims=True)
 
-def resolve_accelerator(accelerator: str) -> str:
-    """CUDA or the CPU. Lightning's own "auto" could pick MPS, which has no float64."""
-    check_choice("accelerator", accelerator, ["auto", "cpu", "cuda", "gpu"])
-    if accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
-        raise ValueError(f"accelerator is {accelerator!r}, but torch finds no CUDA device")
-    return "cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu"
+    def _predict_beside(
+        self, X: Any, y: Any, weights: Any = None
+    ) -> tuple[Tensor, Tensor, NDArray[np.float64]]:
+        """The predicted points, the truth and the weights of the rows whose `y` is known."""
+        rows = as_sample(self._table(X), y, weights, self.target_names_)
+        truth = self.convert_y(rows.y, self.ensemble_.target)
+        return self.predict_points(rows.X), truth, rows.weights
+
+    def _conformal_level(self, coverage: float) -> float:
+        check_is_fitted(self)
+        if self._conformal_scores is None:
+            raise ValueError("call conformalize(X, y) first, on rows that fit has never seen")
+        return conformal_quantile(self._conformal_scores, coverage)
 
 
-def _match(X: Any, names: list[str], named: bool) -> pd.DataFrame:
-    """`X` under the training columns' names: by name where both have names, else by position."""
-    return as_table(X, "X", None if named and has_names(X) else names)
-
-
-def _eval_sample(eval_set: Any, training: Sample, named: bool) -> Sample:
+def _eval_sample(eval_set: Any, train: Sample) -> Sample:
     if isinstance(eval_set, list) and len(eval_set) == 1:  # As XGBoost and LightGBM take it.
         eval_set = eval_set[0]
     if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
         raise ValueError("eval_set must be one pair (X, y)")
-    table = _match(eval_set[0], list(training.table.columns), named)
-    sample = as_sample(table, eval_set[1], None, training.target_names)
-    if (found := sample.y.shape[1]) != (expected := training.y.shape[1]):
-        raise ValueError(f"eval_set's y must have {expected} columns, got {found}")
-    return sample
+    X = match_columns(eval_set[0], list(train.X.columns), "eval_set's X")
+    return as_sample(X, eval_set[1], names=list(train.y.columns))

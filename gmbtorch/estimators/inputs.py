@@ -1,7 +1,6 @@
 """Users' `X`, `y` and weights, checked and in one form."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,12 @@ from gmbtorch.training.checks import check_weights
 class Sample(NamedTuple):
     """Rows with a known target and a positive weight."""
 
-    table: pd.DataFrame
-    y: NDArray[np.float64]  # [n, target columns]
+    X: pd.DataFrame
+    y: pd.DataFrame
     weights: NDArray[np.float64]
-    target_names: list[str]
 
-    def take(self, rows: NDArray[np.intp]) -> "Sample":
-        return Sample(self.table.iloc[rows], self.y[rows], self.weights[rows], self.target_names)
+    def take(self, rows: Any) -> "Sample":
+        return Sample(self.X.iloc[rows], self.y.iloc[rows], self.weights[rows])
 
 
 def has_names(data: Any) -> bool:
@@ -29,8 +27,8 @@ def has_names(data: Any) -> bool:
     return any(isinstance(name, str) for name in getattr(data, "columns", []))
 
 
-def as_table(data: Any, what: str, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """A frame with text for column names. Given `names`, they label the columns by position."""
+def as_table(data: Any, what: str) -> pd.DataFrame:
+    """A frame with text for column names: "0", "1" and so on for an array."""
     if isinstance(data, pd.DataFrame):
         table = data
     elif has_names(data):  # Another library's frame.
@@ -43,36 +41,56 @@ def as_table(data: Any, what: str, names: Sequence[str] | None = None) -> pd.Dat
                 f"got a {type(data).__name__} of shape {list(array.shape)}"
             )
         table = pd.DataFrame(array, copy=False)
-    if names is not None and table.shape[1] != len(names):
-        raise ValueError(f"{what} must have {len(names)} columns, got {table.shape[1]}")
-    table = table.set_axis(list(names or map(str, table.columns)), axis=1)
+    table = table.set_axis([str(name) for name in table.columns], axis=1)
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
         raise ValueError(f"{what} has more than one column named {repeated}")
     return table
 
 
-def as_sample(table: pd.DataFrame, y: Any, weights: Any, names: list[str] | None = None) -> Sample:
-    """Pair the rows with their targets, whose columns follow `names` if `y` has those."""
+def match_columns(data: Any, names: list[str], what: str) -> pd.DataFrame:
+    """The columns `names` of `data`: by name where both sides have names, else by position."""
+    table = as_table(data, what)
+    if not (missing := [name for name in names if name not in table.columns]) and has_names(data):
+        return table[names]
+    if has_names(data) and not are_numbered(names):
+        raise ValueError(f"{what} lacks the columns {missing}")
+    if table.shape[1] != len(names):
+        raise ValueError(f"{what} must have {len(names)} columns, got {table.shape[1]}")
+    return table.set_axis(names, axis=1) if missing else table[names]
+
+
+def are_numbered(names: list[str]) -> bool:
+    """Whether these are an array's columns."""
+    return names == [str(position) for position in range(len(names))]
+
+
+def as_matrix(table: pd.DataFrame) -> NDArray[np.float64]:
+    return np.column_stack([as_numbers(column) for _, column in table.items()])
+
+
+def as_sample(
+    X: pd.DataFrame, y: Any, weights: Any = None, names: list[str] | None = None
+) -> Sample:
+    """Pair the rows with their targets, whose columns must be `names` if those are given."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
     if np.ndim(y) == 1:
-        y = pd.DataFrame({getattr(y, "name", None) or "y": np.asarray(y)})
-    targets = as_table(y, "y")
-    if names is not None and set(names) == set(targets.columns):
-        targets = targets[names]
-    if len(targets) != len(table):
-        raise ValueError(f"X has {len(table)} rows, but y has {len(targets)}")
-    weights = check_weights(weights, len(table))
-    if 0 in table.shape or 0 in targets.shape:
-        raise ValueError(f"the data are empty: X is {table.shape} and y is {targets.shape}")
+        name = names[0] if names else getattr(y, "name", None) or "y"
+        y = pd.DataFrame({str(name): y.array if isinstance(y, pd.Series) else np.asarray(y)})
+    targets = as_table(y, "y") if names is None else match_columns(y, names, "y")
+    if len(targets) != len(X):
+        raise ValueError(f"X has {len(X)} rows, but y has {len(targets)}")
+    weights = check_weights(weights, len(X))
+    if 0 in X.shape or 0 in targets.shape:
+        raise ValueError(f"the data are empty: X is {X.shape} and y is {targets.shape}")
 
-    values = np.column_stack([as_numbers(column) for _, column in targets.items()])
-    unknown = np.isnan(values).any(axis=1)
+    unknown = (targets.isna() | targets.isin([""])).to_numpy().any(axis=1)
     kept = ~unknown & (weights > 0)
     if not kept.any():
         raise ValueError("y is missing in every row that has weight")
     if unknown.any():
-        message = f"left out {unknown.sum()} of {len(table)} rows, where y is missing"
-        warnings.warn(message, stacklevel=3)
-    return Sample(table[kept], values[kept], weights[kept], list(targets.columns))
+        warnings.warn(
+            f"left out {unknown.sum()} of {len(X)} rows, where y is missing", stacklevel=3
+        )
+    return Sample(X, targets, weights).take(kept)

@@ -5,16 +5,20 @@ from typing import Any
 import torch
 
 from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
+from gmbtorch.estimators.vector import GeoMedVectorRegressor
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.storage import PathLike, read_model
-from gmbtorch.model.targets import Distributions, Outcomes
+from gmbtorch.model.targets import Distributions, Labels, Outcomes, Vectors
 
-_ESTIMATORS: dict[str, type[GeoMedEstimator]] = {
+ESTIMATORS: dict[str, type[GeoMedEstimator]] = {
     Outcomes.kind: GeoMedRegressor,
     Distributions.kind: GeoMedSimplexRegressor,
+    Labels.kind: GeoMedClassifier,
+    Vectors.kind: GeoMedVectorRegressor,
 }
 
 
@@ -30,4 +34,4 @@ def load(
     ensemble = BoostedEnsemble.from_saved(tensors, document["ensemble"], learner).to(device)
     if "estimator" not in document:
         return ensemble
-    return _ESTIMATORS[ensemble.target.kind].from_saved(ensemble, document["estimator"])
+    return ESTIMATORS[ensemble.target.kind].from_saved(ensemble, tensors, document["estimator"])

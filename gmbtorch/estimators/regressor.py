@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-import torch
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from torch import Tensor
 
 from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.inputs import as_matrix
 from gmbtorch.model.binning import Bounds
 from gmbtorch.model.distribution import BinnedDistribution
 from gmbtorch.model.targets import Outcomes, Target
@@ -38,12 +39,19 @@ class GeoMedRegressor(RegressorMixin, GeoMedEstimator):
         return self.summarise(X, lambda law: law.quantiles(levels))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> NDArray[np.float64]:
-        """The central interval that holds `coverage` of each forecast, `[n, 2]`."""
-        return self.summarise(X, lambda law: law.interval(coverage))
+        """The central interval that holds `coverage` of each forecast, `[n, 2]`.
+
+        After `conformalize`, its quantile levels are those that held that share of its rows.
+        """
+        if getattr(self, "_conformal_scores", None) is None:
+            return self.summarise(X, lambda law: law.interval(coverage))
+        # The slack absorbs rounding, so that rows tied with the level stay inside.
+        tail = min(-self._conformal_level(coverage), 0.5) * (1 - 1e-5)
+        return self.predict_quantiles(X, [tail, 1 - tail])
 
     def predict_dist(self, X: Any) -> BinnedDistribution:
         """The forecasts as one torch distribution of batch shape `[n]`, on the CPU."""
-        return self._law(self._predict(X, lambda inputs: self.ensemble_(inputs)))
+        return self._law(self.predict_points(X))
 
     def summarise(
         self, X: Any, summary: Callable[[BinnedDistribution], Tensor]
@@ -54,9 +62,10 @@ class GeoMedRegressor(RegressorMixin, GeoMedEstimator):
     def _law(self, points: Tensor) -> BinnedDistribution:
         return cast(Outcomes, self.ensemble_.target).distribution(points)
 
-    def make_target(self, y: NDArray[np.float64]) -> tuple[Target, Tensor]:
+    def make_target(self, y: pd.DataFrame) -> Target:
         if y.shape[1] != 1:
             raise ValueError(
-                f"y must be one column, got {y.shape[1]}: for shares use GeoMedSimplexRegressor"
+                f"y must be one column, got {y.shape[1]}: for several, use "
+                "GeoMedSimplexRegressor or GeoMedVectorRegressor"
             )
-        return Outcomes.from_values(y[:, 0], self.n_bins, self.bounds), torch.from_numpy(y[:, 0])
+        return Outcomes.from_values(as_matrix(y)[:, 0], self.n_bins, self.bounds)

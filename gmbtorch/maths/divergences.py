@@ -41,3 +41,9 @@ def sqrt_kl(p: Tensor, q: Tensor) -> Tensor:
     # The root's slope is infinite at zero, which would turn a perfect row's gradient into NaN.
     perfect = divergence == 0
     return divergence.masked_fill(perfect, 1).sqrt().masked_fill(perfect, 0)
+
+
+def zero_one(p: Tensor, q: Tensor) -> Tensor:
+    """1 where the likeliest classes differ, else 0; NaN where `q` has one."""
+    differ = (p.argmax(-1) != q.argmax(-1)).to(q.dtype)
+    return differ.masked_fill(q.isnan().any(-1), math.nan)

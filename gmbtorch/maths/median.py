@@ -40,7 +40,8 @@ def geometric_median(
     Args:
         points: `[..., T, d]`, floating point; probability vectors for "hellinger" and "tv".
         weights: `[T]` or `[..., T]`, non-negative. Equal by default.
-        geometry: "hellinger", "tv", "l2" or "l1".
+        geometry: "hellinger", "tv", "l2" or "l1". "kl" takes Hellinger's median, and "vote"
+            gives each class's share of the vote.
         return_residual: Also return `[...]`, the norm of the smallest subgradient at the result,
             for weights that sum to 1. It is zero for "tv" and "l1", which are exact.
 

@@ -37,16 +37,22 @@ def line_search(log_weights: Tensor, costs: Tensor, alpha: float) -> float:
     return high
 
 
-def reweight(log_weights: Tensor, costs: Tensor, step: float) -> Tensor:
-    """Multiply each weight by `exp(step * cost)`, and normalise."""
-    return (log_weights + step * costs).log_softmax(0)
+def reweight(log_weights: Tensor, costs: Tensor, step: float, alpha: float) -> tuple[Tensor, float]:
+    """Multiply each weight by `exp(step * cost)` and normalise. Also the log of the potential Z."""
+    tilted = log_weights + step * (costs - (1 - alpha))
+    return tilted.log_softmax(0), float(tilted.logsumexp(0))
 
 
 def weighted_quantile(values: Tensor, weights: Tensor, level: float) -> float:
-    """The least of `values` `[n]` with a share `level` of `weights` `[n]` at or below it."""
+    """A point with a share `level` of the `weights` `[n]` below it, at least.
+
+    It lies midway between two of the `values`, so that rounding moves none across it.
+    """
     values, order = values.sort()
     cumulative = weights[order].cumsum(0)
-    return float(values[torch.searchsorted(cumulative, level * cumulative[-1])])
+    reached = values[torch.searchsorted(cumulative, level * cumulative[-1])]
+    above = values[values > reached]
+    return float((reached + above[0]) / 2 if len(above) else reached * (1 + 1e-4))
 
 
 def votes_from_steps(steps: Tensor) -> Tensor:

@@ -44,6 +44,10 @@ class Blueprint:
         return cls(learner, arguments)
 
     @property
+    def built_in(self) -> bool:
+        return self.factory in LEARNERS.values()
+
+    @property
     def name(self) -> str:
         built_in = [name for name, factory in LEARNERS.items() if factory is self.factory]
         own_name = getattr(self.factory, "__qualname__", type(self.factory).__qualname__)
@@ -78,7 +82,8 @@ class Blueprint:
     def check(self, example: Tensor) -> None:
         """Refuse a learner that could not be trained, or restored from its weights."""
         learner = self.build(example)
-        if not any(parameter.requires_grad for parameter in learner.parameters()):
+        trainable = any(parameter.requires_grad for parameter in learner.parameters())
+        if not trainable and not fits_itself(learner):
             raise ValueError(f"learner {self.name} has no parameters to train")
         output = self._run(learner, example)
         restored = self._run(self.restore(learner.state_dict()), example)
@@ -90,15 +95,15 @@ class Blueprint:
 
     def config(self) -> dict[str, Any]:
         """As JSON values. Arguments that JSON would alter are only named."""
-        arguments, built_in = self.arguments, self.factory in LEARNERS.values()
-        if built_in:  # Its defaults are saved too, so that later releases may change them.
+        arguments = self.arguments
+        if self.built_in:  # Its defaults are saved too, so that later releases may change them.
             bound = inspect.signature(self.factory).bind(**arguments)
             bound.apply_defaults()
             arguments = bound.arguments
         plain = plain_values(arguments)
         return {
             "name": self.name,
-            "built_in": built_in,
+            "built_in": self.built_in,
             "arguments": plain,
             "unsaved_arguments": sorted(arguments.keys() - plain.keys()),
         }
@@ -135,6 +140,11 @@ class Blueprint:
                 f"learner {self.name} must return [batch, out_features] = {expected}, got {found}"
             )
         return output
+
+
+def fits_itself(learner: nn.Module) -> bool:
+    """Whether it has `fit_weighted(x, y, weights)`, and so needs no gradient descent."""
+    return hasattr(learner, "fit_weighted")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What a table's column holds, and its values in that form."""
 
+import unicodedata
 from typing import Any, Literal
 
 import numpy as np
@@ -36,7 +37,7 @@ def kind_of(column: pd.Series) -> Kind:
     distinct = text.drop_duplicates().astype(object)
     if distinct.str.fullmatch(_WRITTEN_DATE).mean() > 0.5:
         return "date"
-    if distinct.str.fullmatch(_WRITTEN_NUMBER).mean() > 0.5 or distinct.empty:
+    if distinct.str.fullmatch(_WRITTEN_NUMBER).mean() > 0.5 or _truth(distinct).notna().all():
         return "number"
     return "category"
 
@@ -49,12 +50,12 @@ def as_numbers(column: pd.Series) -> NDArray[np.float64]:
             column = pd.to_timedelta(_text(column)).dt.total_seconds()
         elif held not in _NUMBERS:
             text = _text(column)
-            column = pd.to_numeric(text, errors="coerce")
-            _refuse(text, text.notna() & column.isna(), "a number")
+            column = pd.to_numeric(text, errors="coerce").astype(float).fillna(_truth(text))
+            refuse_values(text, text.notna() & column.isna(), "a number")
     if column.dtype.kind == "c":
         raise ValueError(f"column {column.name!r} holds complex numbers")
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    _refuse(column, np.isinf(values), "finite")
+    refuse_values(column, np.isinf(values), "finite")
     return values
 
 
@@ -66,7 +67,7 @@ def as_dates(column: pd.Series, zone: str | None) -> pd.Series:
         return _on_clock(column, zone) if column.dt.tz else column
     text = _text(column)
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-    _refuse(text, text.notna() & dates.isna(), "a date such as 2024-12-31")
+    refuse_values(text, text.notna() & dates.isna(), "a date such as 2024-12-31")
     has_zone = text.str.contains(_UTC_OFFSET, na=False)
     return _on_clock(dates, zone).where(has_zone, dates.dt.tz_localize(None))
 
@@ -91,14 +92,20 @@ def _label(value: Any) -> str:
     # One missing value turns a column of integers into floats; 3.0 must still be category 3.
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return "" if pd.isna(value) is True else str(value).strip()
+    text = "" if pd.isna(value) is True else unicodedata.normalize("NFC", str(value))
+    return " ".join(text.split())
+
+
+def _truth(text: pd.Series) -> pd.Series:
+    return text.str.lower().map({"true": 1.0, "false": 0.0}).astype(float)
 
 
 def _text(column: pd.Series) -> pd.Series:
     return column.astype("string").str.strip().replace({"": pd.NA})
 
 
-def _refuse(column: pd.Series, bad: Any, expected: str) -> None:
+def refuse_values(column: pd.Series, bad: Any, expected: str) -> None:
+    """Raise if any of `bad` `[n]` is set, quoting the first such value."""
     if len(rows := np.flatnonzero(bad)):
         error = UnreadableValueError(
             f"column {column.name!r} holds {str(column.iloc[rows[0]])!r}, which is not "

@@ -1,12 +1,16 @@
 """The trained model."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from gmbtorch.maths.certificate import Certificate
+from gmbtorch.maths.geometry import Geometry, get_geometry
 from gmbtorch.maths.median import GeometricMedian
+from gmbtorch.maths.radii import disagreement_radius, shift_radius
 from gmbtorch.model.blueprint import Blueprint, State, snapshot
 from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.storage import PathLike, write_model
@@ -22,6 +26,8 @@ class BoostedEnsemble(nn.Module):
         members: The T learners. They stay in eval mode.
         votes: `[T]`, summing to 1.
         target: The head that turns a learner's output into a point.
+        alpha: The share of the vote that boosting aimed to put on the truth.
+        certificate: What is proven about the boosted rows, if anything.
     """
 
     votes: Tensor
@@ -33,6 +39,7 @@ class BoostedEnsemble(nn.Module):
         votes: Tensor,
         target: Target,
         geometry: str,
+        alpha: float,
     ) -> None:
         super().__init__()
         self.blueprint = blueprint
@@ -40,7 +47,13 @@ class BoostedEnsemble(nn.Module):
         self.register_buffer("votes", votes.clone())
         self.target = target
         self.median = GeometricMedian(geometry)
+        self.alpha = alpha
+        self.certificate: Certificate | None = None
         self.eval()
+
+    @property
+    def space(self) -> Geometry:
+        return get_geometry(self.median.geometry)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
@@ -52,30 +65,60 @@ class BoostedEnsemble(nn.Module):
     def member_points(self, x: Tensor) -> Tensor:
         """Each member's point: `[batch, ...]` -> `[batch, T, d]`."""
         raw = torch.stack([member(x) for member in self.members], dim=1)
-        return self.target(raw.flatten(0, 1)).unflatten(0, raw.shape[:2])
+        return self.space.floored(self.target(raw.flatten(0, 1))).unflatten(0, raw.shape[:2])
+
+    def disagreement(self, x: Tensor) -> Tensor:
+        """`[batch]`: the radius around the median that holds over `1 - alpha` of the vote."""
+        return disagreement_radius(self._distances(x), self.votes, self.alpha)
+
+    def shift(self, x: Tensor, gamma: float) -> Tensor:
+        """`[batch]`: how far the median could move if `gamma / 2` of the vote went anywhere."""
+        metric, d = self.space.metric, self.target.d
+        bound = shift_radius(self._distances(x), self.votes, gamma, metric, d)
+        return bound.clamp_max(get_geometry(metric).diameter(d))
 
     def train(self, mode: bool = True) -> Self:
         """Stay in eval mode: a parent's `train()` must not wake the members' dropout."""
         return super().train(False)
 
-    def save(self, path: PathLike, **sections: Any) -> None:
-        """Write `model.safetensors` into the folder `path`, with any further JSON `sections`."""
+    def save(self, path: PathLike) -> None:
+        """Write `model.safetensors` into the folder `path`, replacing any that is there."""
+        write_model(path, *self.to_saved())
+
+    def to_saved(self) -> tuple[State, dict[str, Any]]:
+        """The model file's tensors and document."""
         description = {
             "learner": self.blueprint.config(),
             "target": {"kind": self.target.kind, "arguments": self.target.config()},
             "geometry": self.median.geometry,
+            "alpha": self.alpha,
+            "certificate": self.certificate and asdict(self.certificate),
         }
-        write_model(path, snapshot(self), {"ensemble": description, **sections})
+        return snapshot(self), {"ensemble": description}
 
     @classmethod
     def from_saved(
         cls, tensors: State, description: dict[str, Any], learner: LearnerFactory | None
     ) -> Self:
         """The inverse of `save`."""
-        target = TARGETS[description["target"]["kind"]](**description["target"]["arguments"])
+        kind = description["target"]["kind"]
+        target = TARGETS[kind](**description["target"]["arguments"])
         states = [_under(f"members.{t}.", tensors) for t in range(len(tensors["votes"]))]
         blueprint = Blueprint.from_config(description["learner"], learner)
-        return cls(blueprint, states, tensors["votes"], target, description["geometry"])
+        geometry, alpha = description["geometry"], description["alpha"]
+        ensemble = cls(blueprint, states, tensors["votes"], target, geometry, alpha)
+        ensemble.certificate = description["certificate"] and Certificate(
+            **description["certificate"]
+        )
+        return ensemble
+
+    def _distances(self, x: Tensor) -> Tensor:
+        """From the median to each member, `[batch, T]`, in the metric that the median minimises."""
+        members = self.member_points(x)
+        median = self.median(members, self.votes)
+        return get_geometry(self.space.metric).divergence(
+            members.double(), median.double()[:, None]
+        )
 
 
 def _under(prefix: str, tensors: State) -> State:

@@ -110,12 +110,13 @@ class TableEncoder:
 
     @classmethod
     def fit(cls, table: pd.DataFrame) -> Self:
-        return cls({str(name): _ENCODERS[kind_of(c)].fit(c) for name, c in table.items()})
+        encoder = cls({str(name): _ENCODERS[kind_of(c)].fit(c) for name, c in table.items()})
+        if encoder(table.iloc[:1]).size == 0:
+            raise ValueError("X has no usable column: it is all text, and no value repeats")
+        return encoder
 
     def __call__(self, table: pd.DataFrame) -> NDArray[np.float32]:
-        """`[n, features]`. The columns may come in any order, and among others."""
-        if missing := [name for name in self.columns if name not in table.columns]:
-            raise ValueError(f"X lacks the columns {missing}")
+        """`[n, features]`."""
         blocks = [encode(table[name]) for name, encode in self.columns.items()]
         return np.concatenate(blocks, axis=1, dtype=np.float32)
 

@@ -5,6 +5,8 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from gmbtorch.model.stump import Stump
+
 
 class LearnerFactory(Protocol):
     """Makes a learner. A module class with these two arguments is one."""
@@ -67,5 +69,5 @@ class PeriodicMLP(nn.Module):
 
 
 # The only learners that a saved model can name by itself.
-LEARNERS: dict[str, LearnerFactory] = {"periodic_mlp": PeriodicMLP}
+LEARNERS: dict[str, LearnerFactory] = {"periodic_mlp": PeriodicMLP, "stump": Stump}
 DEFAULT_LEARNER = "periodic_mlp"

@@ -28,7 +28,8 @@ __all__ = [
 ]
 
 _DIVERGENCES = {
-    name: getattr(divergences, name) for name in ("hellinger", "tv", "kl", "sqrt_kl", "l2", "l1")
+    name: getattr(divergences, name)
+    for name in ("hellinger", "tv", "kl", "sqrt_kl", "l2", "l1", "zero_one")
 }
 
 
@@ -145,7 +146,7 @@ class CalibrationError(_RowMean):
 
 
 class MeanDivergence(_RowMean):
-    """The mean divergence from the truth: "hellinger", "tv", "kl", "sqrt_kl", "l2" or "l1"."""
+    """The mean divergence from the truth, by the name of one in `gmbtorch.divergences`."""
 
     def __init__(self, divergence: str = "hellinger", **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -1,8 +1,8 @@
 """The callback that runs the boosting rounds: one round in each of Lightning's epochs."""
 
-import copy
 import signal
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from gmbtorch.maths.geometry import get_geometry
-from gmbtorch.model.blueprint import evaluating, snapshot
+from gmbtorch.model.blueprint import evaluating, fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.storage import PathLike, replacing
+from gmbtorch.training.assembly import assemble
 from gmbtorch.training.holdout import Holdout
 from gmbtorch.training.module import Assignment, BoostingModule
 from gmbtorch.training.options import BoostingOptions
@@ -47,14 +48,15 @@ class GeoMedBoost(BoostingOptions, Callback):
             if not hasattr(self, "_ledger") or not self.history:
                 raise RuntimeError("there is no ensemble before trainer.fit has finished a round")
             if (best := self._ledger.best_round()) is None:
-                raise self._ledger.failure(self.alpha)
-            votes = self._ledger.votes(best["members"])
-            states = [s for s, vote in zip(self._ledger.states, votes, strict=False) if vote > 0]
-            target = copy.deepcopy(self._module.target).cpu()
-            self._ensemble = BoostedEnsemble(
-                self._module.blueprint, states, votes[votes > 0], target, self._geometry
-            )
+                raise self._ledger.failure(self._resolved.alpha)
+            self._ensemble = self.prefix(best["members"])
         return self._ensemble
+
+    def prefix(self, n_members: int) -> BoostedEnsemble:
+        """The first `n_members` members as an ensemble, with its own certificate."""
+        return assemble(
+            self._ledger, n_members, self._module, self._data, self._resolved, self.gamma
+        )
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -78,22 +80,12 @@ class GeoMedBoost(BoostingOptions, Callback):
         if trainer.world_size > 1:
             raise ValueError("GeoMedBoost runs on one device: set devices=1")
         target, data = pl_module.target, pl_module.data
-        self.check_options(target)
+        self._resolved = self.resolve(target)
         for rows in filter(None, [data.train, data.val]):
             rows.check(target)
-
-        self._module, self._ensemble = pl_module, None
+        self._module, self._data, self._ensemble = pl_module, data, None
         self._sigterm = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
-        self._geometry = target.geometries[0] if self.geometry == "auto" else self.geometry
-        self._monitor = target.scores[0] if self.monitor == "auto" else self.monitor
-        default_shrinkage = target.shrinkage if self.epsilon == "auto" else 1.0
-        self._shrinkage = default_shrinkage if self.shrinkage == "auto" else float(self.shrinkage)
-        seed = (
-            torch.randint(2**62, (), device="cpu")
-            if self.random_state is None
-            else self.random_state
-        )
-        self._ledger = Ledger(int(seed), data.train.weights.log().log_softmax(0))
+        self._ledger = Ledger(self.draw_seed(), data.train.weights.log().log_softmax(0))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning does not restore `should_stop` with a checkpoint.
@@ -119,16 +111,18 @@ class GeoMedBoost(BoostingOptions, Callback):
 
         # The log surrogate only scales with epsilon, so it trains at 1 in every round. The others
         # warm up on it until there is an epsilon.
-        epsilon = ledger.last_epsilon() if self.epsilon == "auto" else self.epsilon
+        epsilon = self._resolved.epsilon or ledger.last_epsilon()
         self._warming_up = epsilon is None and self.surrogate != "log"
         on_log = epsilon is None or self.surrogate == "log"
         module.assignment = Assignment(
             weights=(self.row_weights * len(self.row_weights)).to(module.device, torch.float32),
-            geometry=get_geometry(self._geometry),
+            geometry=get_geometry(self._resolved.geometry),
             surrogate="log" if on_log else self.surrogate,
             epsilon=1.0 if on_log or epsilon is None else epsilon,
             warm=warm,
         )
+        if fits_itself(module.learner):
+            module.fit_weighted(self.row_weights)
         # A warm member has already seen every row, so none could tell it when to stop.
         self._holdout = Holdout(module, 0 if warm else self.holdout)
         module.zero_grad()
@@ -142,7 +136,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         elif self._steps >= self._module.data.steps_per_round // 4:
             task = self._module.assignment
             divergences = self._score_rows(self._module.divergences)
-            task.epsilon = self._ledger.automatic_epsilon(divergences, self.alpha)
+            task.epsilon = self._ledger.automatic_epsilon(divergences, self._resolved.alpha)
             task.surrogate, self._warming_up = self.surrogate, False
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -156,6 +150,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             "members": len(ledger.states),
             "train_steps": self._steps,
             "effective_rows": float(1 / self.row_weights.square().sum()),
+            "product_bound": ledger.product_bound(),
             "validation_score": score,
         }
         ledger.history.append(record)
@@ -173,8 +168,10 @@ class GeoMedBoost(BoostingOptions, Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._ledger.stop_reason is None:
             self._ledger.stop_reason = f"the trainer stopped after {len(self.history)} rounds"
-        if self.history and not self._ledger.states:
-            raise self._ledger.failure(self.alpha)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Certify while the module is still on its device, and fail if no member was usable.
+        self._ensemble = self.ensemble if self.history else None
 
     def state_dict(self) -> dict[str, Any]:
         return {"ledger": vars(self._ledger), "in_round": self._in_round}
@@ -189,14 +186,14 @@ class GeoMedBoost(BoostingOptions, Callback):
         ledger.stop_reason = ledger.reason_to_stop(self)
         self._ledger = ledger
 
-    def _score_rows(self, per_row: Any) -> Tensor:
+    def _score_rows(self, per_row: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         with evaluating(self._module):
             return self._module.data.train.map(per_row, self._module.device).double()
 
     def _admit_member(self) -> tuple[Verdict, float | None]:
         """Take the learner's step, and freeze it if it is usable. Also the new ensemble's score."""
         module, ledger = self._module, self._ledger
-        val, monitor = module.data.val, self._monitor
+        val, monitor = module.data.val, self._resolved.monitor
         if val and monitor:
             with evaluating(module):
                 points = val.map(lambda x, _: module(x), module.device)
@@ -207,9 +204,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         if self.reweighting == "surrogate":
             module.assignment.epsilon = float(self.epsilon)
             costs = self._score_rows(module.costs).clamp_max(1)
-        verdict = ledger.reweight(
-            self._score_rows(module.divergences), costs, self, self._shrinkage
-        )
+        verdict = ledger.reweight(self._score_rows(module.divergences), costs, self._resolved)
         if verdict.status in ("diverged", "no edge"):
             return verdict, None
         ledger.states.append(snapshot(module.learner))
@@ -221,5 +216,5 @@ class GeoMedBoost(BoostingOptions, Callback):
         members = torch.stack(ledger.validation_points, dim=1).to(module.device)
         y = val.map(lambda _, y: y)
         return verdict, ensemble_score(
-            monitor, members, ledger.votes(), y, val.weights, module.target, self._geometry
+            monitor, members, ledger.votes(), y, val.weights, module.target, self._resolved.geometry
         )

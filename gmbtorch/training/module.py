@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.surrogates import Surrogate, surrogate_cost
-from gmbtorch.model.blueprint import Blueprint
+from gmbtorch.model.blueprint import Blueprint, fits_itself
 from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_number
@@ -82,6 +82,8 @@ class BoostingModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Called anew for each member. A round is one epoch, so schedule by step."""
+        if fits_itself(self.learner):  # Lightning warns without an optimiser.
+            return torch.optim.SGD([torch.zeros(1, device=self.device)])
         warm = hasattr(self, "assignment") and self.assignment.warm
         optimizer = torch.optim.AdamW(
             self.learner.parameters(),
@@ -99,7 +101,7 @@ class BoostingModule(LightningModule):
 
     def forward(self, x: Tensor) -> Tensor:
         """The present member's points, `[batch, d]`."""
-        return self.target(self.learner(x))
+        return self.assignment.geometry.floored(self.target(self.learner(x)))
 
     def costs(self, x: Tensor, y: Tensor) -> Tensor:
         """Each row's surrogate cost, `[batch]`."""
@@ -110,6 +112,13 @@ class BoostingModule(LightningModule):
     def divergences(self, x: Tensor, y: Tensor) -> Tensor:
         """Each row's divergence from the truth, `[batch]`, in float64."""
         return self.assignment.geometry.divergence(self.target.encode(y).double(), self(x).double())
+
+    def fit_weighted(self, weights: Tensor) -> None:
+        """Let a learner that fits itself do so, on all the rows at once."""
+        x, y = (self.data.train.map(pick) for pick in (lambda x, _: x, lambda _, y: y))
+        tensors = (x, self.target.for_learner(y), weights)
+        self.learner.fit_weighted(*(tensor.to(self.device) for tensor in tensors))  # type: ignore[operator]
+        self.assignment.finished = True
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         if not hasattr(self, "assignment"):

@@ -1,11 +1,25 @@
 """The options of the rounds, which the callback, the estimators and the recipes share."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import torch
+
+from gmbtorch.maths.certificate import Claim
 from gmbtorch.maths.surrogates import Surrogate, check_surrogate
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_choice, check_integer, check_number
+
+
+class Resolved(NamedTuple):
+    """The options whose default depends on the target. No epsilon means one for each round."""
+
+    geometry: str
+    epsilon: float | None
+    alpha: float
+    shrinkage: float
+    monitor: str | None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -14,14 +28,17 @@ class BoostingOptions:
 
     Args:
         n_rounds: The most members to train.
-        geometry: How misses are measured and members joined: "hellinger" or "tv".
+        geometry: How misses are measured and members joined. For densities "hellinger", "tv" or
+            "kl"; for labels also "vote"; for vectors "l2" or "l1". "auto" is the first.
         surrogate: The cost that learners train on: "log", "hinge", "power", "smooth_step", or a
             function of the divergences and epsilon.
         epsilon: A member misses a row when its divergence exceeds this. "auto" picks it each
             round so that the member misses (1 - alpha) / 2 of the weight.
-        alpha: A member has an edge when it misses less than 1 - alpha of the weight.
+        alpha: A member has an edge when it misses less than 1 - alpha of the weight. "auto" is
+            0.7, or 0.5 for "vote".
+        gamma: The certificate also holds if gamma / 2 of the vote is moved anywhere.
         shrinkage: Scales each step. 0 leaves the rows' weights alone and gives equal votes.
-            "auto" is 1 with a fixed epsilon, and else depends on the kind of target.
+            "auto" is 1 with a fixed epsilon or "vote", and else depends on the kind of target.
         reweighting: The cost behind steps and weights: the miss "indicator", or the "surrogate"
             capped at 1, which needs a fixed epsilon.
         start: Each member starts "fresh", or "warm" from the previous one.
@@ -36,7 +53,8 @@ class BoostingOptions:
     geometry: str = "auto"
     surrogate: str | Surrogate = "log"
     epsilon: float | Literal["auto"] = "auto"
-    alpha: float = 0.7
+    alpha: float | Literal["auto"] = "auto"
+    gamma: float = 0.0
     shrinkage: float | Literal["auto"] = "auto"
     reweighting: Literal["indicator", "surrogate"] = "indicator"
     start: Literal["fresh", "warm"] = "fresh"
@@ -45,23 +63,51 @@ class BoostingOptions:
     holdout: float = 0.1
     random_state: int | None = None
 
-    def check_options(self, target: Target) -> None:
-        """Raise a ValueError that names the first wrong option."""
+    def resolve(self, target: Target) -> Resolved:
+        """Settle each "auto" for this target. A ValueError names the first wrong option."""
+        self._check_each(target)
+        geometry = target.geometries[0] if self.geometry == "auto" else self.geometry
+        epsilon = None if self.epsilon == "auto" else float(self.epsilon)
+        alpha, shrinkage, monitor = 0.7, target.shrinkage, target.scores[0]
+        if self.reweighting == "surrogate" and epsilon is None:
+            raise ValueError("reweighting='surrogate' needs a number for epsilon")
+        if geometry == "vote":
+            if epsilon is not None or self.surrogate != "log":
+                raise ValueError("geometry='vote' takes no epsilon, and only the log surrogate")
+            epsilon, alpha, monitor = 0.0, 0.5, "divergence"
+        if epsilon is not None:
+            shrinkage = 1.0
+        alpha = alpha if self.alpha == "auto" else float(self.alpha)
+        if self.gamma and math.isinf(Claim(geometry, target.d, False, 1, alpha, self.gamma).beta()):
+            raise ValueError(f"alpha - gamma / 2 must be above 0.5, got {alpha} and {self.gamma}")
+        return Resolved(
+            geometry,
+            epsilon,
+            alpha,
+            shrinkage if self.shrinkage == "auto" else float(self.shrinkage),
+            monitor if self.monitor == "auto" else self.monitor,
+        )
+
+    def draw_seed(self) -> int:
+        if self.random_state is None:
+            return int(torch.randint(2**62, (), device="cpu"))
+        check_integer("random_state", self.random_state, least=0)
+        return int(self.random_state)
+
+    def _check_each(self, target: Target) -> None:
         check_integer("n_rounds", self.n_rounds, least=1)
         check_choice("geometry", self.geometry, ["auto", *target.geometries])
         if self.epsilon != "auto":
             check_number("epsilon", self.epsilon, above=0)
         check_surrogate(self.surrogate, 0.1 if self.epsilon == "auto" else self.epsilon)
-        check_number("alpha", self.alpha, above=0, below=1)
+        if self.alpha != "auto":
+            check_number("alpha", self.alpha, above=0, below=1)
+        check_number("gamma", self.gamma, least=0, below=1)
         if self.shrinkage != "auto":
             check_number("shrinkage", self.shrinkage, least=0)
         check_choice("reweighting", self.reweighting, ["indicator", "surrogate"])
-        if self.reweighting == "surrogate" and self.epsilon == "auto":
-            raise ValueError("reweighting='surrogate' needs a number for epsilon")
         check_choice("start", self.start, ["fresh", "warm"])
         check_choice("monitor", self.monitor, ["auto", *target.scores, "divergence", "tail", None])
         if self.patience is not None:
             check_integer("patience", self.patience, least=1)
         check_number("holdout", self.holdout, least=0, below=1)
-        if self.random_state is not None:
-            check_integer("random_state", self.random_state, least=0)

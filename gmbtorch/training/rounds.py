@@ -9,11 +9,13 @@ from torch import Tensor
 
 from gmbtorch.maths import steps
 from gmbtorch.model.blueprint import State
-from gmbtorch.training.options import BoostingOptions
+from gmbtorch.training.options import BoostingOptions, Resolved
 
 # A median of two members is one of them.
 _LEAST_MEMBERS = 3
 _LEAST_EPSILON = 1e-6
+# A repeat of the last member has no edge, but rounding can leave it a step of this order.
+_LEAST_STEP = 1e-10
 
 Status = Literal["accepted", "perfect", "no edge", "diverged"]
 
@@ -40,6 +42,7 @@ class Ledger:
         log_weights: `[n]`, float64.
         states, steps, validation_points: One entry for each member, that is each usable round.
         history: One record for each round.
+        log_product: The log of the product of the rounds' potentials.
     """
 
     seed: int
@@ -48,18 +51,26 @@ class Ledger:
     steps: list[float] = field(default_factory=list)
     validation_points: list[Tensor] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
+    log_product: float = 0.0
     stop_reason: str | None = None
 
     def votes(self, n_members: int | None = None) -> Tensor:
         """`[T]` for the first `n_members`, or for all."""
         return steps.votes_from_steps(self.log_weights.new_tensor(self.steps[:n_members]))
 
+    def member_records(self) -> list[dict[str, Any]]:
+        return [record for record in self.history if record["status"] in ("accepted", "perfect")]
+
     def best_round(self) -> dict[str, Any] | None:
         """The record of the round that ends the best prefix; without scores, the last member's."""
-        usable = [r for r in self.history if r["status"] in ("accepted", "perfect")]
-        if not usable or usable[-1]["validation_score"] is None:
-            return usable[-1] if usable else None
-        return min(usable[:-1][_LEAST_MEMBERS - 1 :] + usable[-1:], key=_validation_score)
+        records = self.member_records()
+        if not records or records[-1]["validation_score"] is None:
+            return records[-1] if records else None
+        long_enough = records[_LEAST_MEMBERS - 1 :] or records[-1:]
+        return min(long_enough, key=lambda record: record["validation_score"])
+
+    def product_bound(self) -> float:
+        return math.exp(min(self.log_product, 700))
 
     def last_epsilon(self) -> float | None:
         return next((r["epsilon"] for r in reversed(self.history) if r["epsilon"]), None)
@@ -70,33 +81,34 @@ class Ledger:
         quantile = steps.weighted_quantile(divergences, self.log_weights.exp(), level)
         return max(quantile, _LEAST_EPSILON)
 
-    def reweight(
-        self, divergences: Tensor, costs: Tensor | None, options: BoostingOptions, shrinkage: float
-    ) -> Verdict:
+    def reweight(self, divergences: Tensor, costs: Tensor | None, options: Resolved) -> Verdict:
         """Take a member's step, from its `divergences` `[n]`, or its surrogate `costs` if given."""
         if not divergences.isfinite().all():
             return Verdict("diverged")
-        alpha, weights = options.alpha, self.log_weights.exp()
-        automatic = options.epsilon == "auto"
-        epsilon = (
-            self.automatic_epsilon(divergences, alpha) if automatic else float(options.epsilon)
-        )
+        alpha, epsilon, weights = options.alpha, options.epsilon, self.log_weights.exp()
+        if epsilon is None:
+            epsilon = self.automatic_epsilon(divergences, alpha)
         missed = divergences > epsilon
         measured = epsilon, float(weights[missed].sum()), float(weights @ divergences)
-        if shrinkage == 0:
+        if options.shrinkage == 0:
             return Verdict("accepted", 0.0, *measured)
 
         if costs is None:
             costs, step = missed.double(), steps.indicator_step(self.log_weights, missed, alpha)
         else:
             step = steps.line_search(self.log_weights, costs, alpha)
-        if step == math.inf and automatic:
+        if step == math.inf and options.epsilon is None:
             # Too few rows, or tied ones, left none to miss: take the intended miss rate's step.
             step = math.log((1 + alpha) / alpha)
-        if step in (0, math.inf):
-            return Verdict("perfect" if step else "no edge", step, *measured)
-        self.log_weights = steps.reweight(self.log_weights, costs, shrinkage * step)
-        return Verdict("accepted", shrinkage * step, *measured)
+        if step == math.inf:
+            self.log_product = -math.inf
+            return Verdict("perfect", step, *measured)
+        if step < _LEAST_STEP:
+            return Verdict("no edge", 0.0, *measured)
+        step *= options.shrinkage
+        self.log_weights, log_potential = steps.reweight(self.log_weights, costs, step, alpha)
+        self.log_product += log_potential
+        return Verdict("accepted", step, *measured)
 
     def reason_to_stop(self, options: BoostingOptions) -> str | None:
         rounds, best = len(self.history), self.best_round()
@@ -121,12 +133,8 @@ class Ledger:
             f"no member had an edge in {len(self.history)} rounds: the cost must stay under "
             f"1 - alpha = {1 - alpha:.3g}, and the best member missed {closest['miss_rate']:.3g} "
             f"of the weight at epsilon={closest['epsilon']:.3g}, with a mean divergence of "
-            f"{closest['mean_divergence']:.3g}. Raise epsilon, or leave it 'auto'"
+            f"{closest['mean_divergence']:.3g}. Lower alpha, or raise epsilon"
         )
-
-
-def _validation_score(record: dict[str, Any]) -> float:
-    return record["validation_score"]
 
 
 def round_seed(seed: int, round_index: int) -> int:

@@ -68,6 +68,17 @@ def test_several_targets_are_shares():
     )
 
 
+def test_a_text_target_is_a_label_and_its_rarest_class_is_trained_on():
+    table = pd.read_csv("shop.csv")
+    table.loc[np.random.default_rng(0).permutation(600)[0], "city"] = "=Rome"
+    table.to_csv("shop.csv", index=False)
+    run(train, f"--data shop.csv --target city --drop id --out run {BRIEFLY}")
+    run(predict, "--model run --data shop.csv --out forecast.csv")
+    forecast = pd.read_csv("forecast.csv")
+    assert list(forecast) == ["label", "p_=Rome", "p_Lima", "p_Oslo", "p_Pune"]
+    assert ((forecast.label == "Lima") == (table.city == "Lima")).mean() > 0.8
+
+
 def test_the_saved_config_reproduces_the_run_but_never_overwrites_it():
     run(train, f"--data shop.csv --target y --drop id --out run --overwrite {BRIEFLY}")
     with pytest.raises(SystemExit, match="--overwrite"):
@@ -85,7 +96,7 @@ def test_the_saved_config_reproduces_the_run_but_never_overwrites_it():
         ("--config none", "nor one of the recipes"),
         ("--data shop.csv", "target"),
         ("--data shop.csv --target why", "no column 'why'"),
-        ("--data shop.csv --target city", "not a number"),
+        ("--data shop.csv --target city --kind outcomes", "not a number"),
         ("--data shop.csv --target y open", "sum to 1"),
         ("--data shop.csv --target y --n_roudns 3", "n_roudns"),
         ("--data shop.csv --target y --alpha 2", "alpha must be"),

@@ -39,8 +39,9 @@ def day_first(text):
         (CLEAN, {}),
         (CLEAN.replace(",", "\t"), {}),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
-        ("Prices in 2024\n\n" + CLEAN + ",,,\n\n", {}),
+        ("Prices in 2024\n\n" + CLEAN + "  \n,,,\n\n", {}),
         (CLEAN.replace("010,", "010,N/A").replace("price", " price "), {}),
+        (CLEAN.replace("010,", "010"), {"pad_short_rows": True}),
         (day_first(CLEAN), {}),
         (day_first(CLEAN).replace("/2024", "/24"), {"date_format": "%d/%m/%y"}),
         (CLEAN.replace(",", ";").replace("1.5", "1,5"), {"decimal": ","}),
@@ -71,7 +72,9 @@ def test_other_formats_give_the_same_table(tmp_path):
         (CLEAN.encode("cp1252"), {}, "--read.encoding"),
         ("day,y\n01/02/2024,1\n03/04/2024,2\n", {}, "--read.date_format"),
         ("day,y\n21/02/24,1\n23/04/24,2\n", {}, "--read.date_format"),
-        ("a;b\n1,5;1.234\n2,5;999\n", {"decimal": ","}, "--read.thousands"),
+        ("a;b\n1,5;1.234\n2,5;999\n", {"decimal": ","}, "'1.234', which is not a number"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", {}, "--read.pad_short_rows"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", {"delimiter": ","}, "--read.pad_short_rows"),
     ],
 )
 def test_an_ambiguous_file_names_the_option_to_set(tmp_path, text, options, cause):

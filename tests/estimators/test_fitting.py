@@ -9,15 +9,14 @@ from scipy.stats import entropy
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
-from support import DEVICES, QUICK, Interrupt, NoTraining, Tiny, line, shares
+from support import DEVICES, KINDS, QUICK, Interrupt, NoTraining, Tiny, line, shares
 from torch import nn
 
 import gmbtorch as gmb
 
 X, Y = line()
 P = shares()[1]
-KINDS = [(gmb.GeoMedRegressor, Y), (gmb.GeoMedSimplexRegressor, P)]
-every_kind = pytest.mark.parametrize(("kind", "y"), KINDS, ids=["outcomes", "distributions"])
+every_kind = pytest.mark.parametrize(("kind", "y"), KINDS.values(), ids=KINDS)
 
 
 def test_shares_are_learned_and_scored_by_name():
@@ -34,13 +33,15 @@ def test_shares_are_learned_and_scored_by_name():
 
 @every_kind
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("geometry", ["hellinger", "tv"])
-def test_no_tensor_is_made_without_a_device(kind, y, device, geometry, tmp_path):
+@pytest.mark.parametrize("choice", [0, 1], ids=["iterative median", "exact median"])
+def test_no_tensor_is_made_without_a_device(kind, y, device, choice, tmp_path):
+    geometry = kind().make_target(pd.DataFrame(y)).geometries[choice]
     model = kind(accelerator=device, geometry=geometry, **QUICK)
     expected = clone(model).fit(X, y).predict(X)
     with torch.device("meta"):
         model.fit(X, y).save(tmp_path)
         found = gmb.load(tmp_path, device=device).predict(X)
+        assert (model.conformalize(X, y).predict_shift(X, 0.1) >= 0).all()
         if kind is gmb.GeoMedRegressor:
             law = model.predict_dist(X)
             assert (law.log_prob(law.sample()) + law.crps(y) + law.variance).isfinite().all()
@@ -132,6 +133,9 @@ def with_value(array, value):
         (gmb.GeoMedRegressor, (pd.DataFrame(X, columns=list("aab")), Y), r"named \['a'\]"),
         (gmb.GeoMedSimplexRegressor, (X, with_value(P, 0.3)), "sum to 1, but row 7"),
         (gmb.GeoMedSimplexRegressor, (X, with_value(P, [2, -1, 0, 0])), "non-negative"),
+        (gmb.GeoMedClassifier, (X, Y), "labels must be text, integers or booleans"),
+        (gmb.GeoMedClassifier, (X, ["a"] * 200), "at least 2 classes"),
+        (gmb.GeoMedVectorRegressor, (X, with_value(X, np.inf)), "not finite"),
         (gmb.GeoMedSimplexRegressor, (X, Y), "a column for each share"),
     ],
 )
@@ -150,6 +154,7 @@ def test_bad_data_are_refused_before_training(kind, data, cause):
         ("epsilon", 0),
         ("epsilon", "small"),
         ("alpha", 1),
+        ("gamma", 0.5),
         ("shrinkage", -1),
         ("shrinkage", np.nan),
         ("reweighting", "surrogate"),

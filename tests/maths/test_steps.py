@@ -11,15 +11,23 @@ from gmbtorch.maths.surrogates import SURROGATES, check_surrogate, surrogate_cos
 
 
 @pytest.mark.parametrize("surrogate", ["log", *SURROGATES])
-@pytest.mark.parametrize("geometry", GEOMETRIES.values(), ids=GEOMETRIES)
+@pytest.mark.parametrize("name", ["hellinger", "tv", "kl", "l2", "l1"])
 @pytest.mark.parametrize("concentration", [0.1, 1, 300])
-def test_surrogates_dominate_the_miss_indicator(surrogate, geometry, concentration):
-    rng = np.random.default_rng(0)
+def test_surrogates_dominate_the_miss_indicator(surrogate, name, concentration):
+    rng, geometry = np.random.default_rng(0), GEOMETRIES[name]
     truth, prediction = torch.tensor(rng.dirichlet(np.full(3, concentration), size=(2, 2000)))
     divergence = geometry.divergence(truth, prediction)
     for epsilon in np.quantile(divergence, [0.01, 0.3, 0.7, 0.99]):
         cost = surrogate_cost(surrogate, geometry, truth, prediction, epsilon)
         assert (cost >= (divergence > epsilon).double()).all()
+
+
+def test_the_log_surrogate_dominates_a_wrong_vote():
+    prediction = torch.tensor(np.random.default_rng(0).dirichlet(np.ones(3), 2000))
+    truth = torch.eye(3).double()[torch.randint(3, (2000,))]
+    cost = surrogate_cost("log", GEOMETRIES["vote"], truth, prediction, 1.0)
+    torch.testing.assert_close(cost, -(prediction * truth).sum(1).log2())
+    assert (cost >= GEOMETRIES["vote"].divergence(truth, prediction)).all()
 
 
 def test_a_custom_surrogate_is_checked():
@@ -57,12 +65,15 @@ def test_weights_survive_huge_steps():
     log_weights = torch.zeros(4).double().log_softmax(0)
     costs = torch.tensor([1.0, 0, 0, 0]).double()
     for _ in range(100):
-        log_weights = steps.reweight(log_weights, costs, 500.0)
+        log_weights, _ = steps.reweight(log_weights, costs, 500.0, 0.7)
     assert log_weights.isfinite().all()
-    assert steps.reweight(log_weights, 1 - costs, 50_000.0).exp() == pytest.approx([0.25] * 4)
+    assert steps.reweight(log_weights, 1 - costs, 50_000.0, 0.7)[0].exp() == pytest.approx(
+        [0.25] * 4
+    )
 
 
 def test_weighted_quantile_matches_numpy():
     values, weights = np.random.default_rng(0).random((2, 50))
     found = steps.weighted_quantile(torch.tensor(values), torch.tensor(weights), 0.85)
-    assert found == np.quantile(values, 0.85, weights=weights, method="inverted_cdf")
+    expected = np.quantile(values, 0.85, weights=weights, method="inverted_cdf")
+    assert expected < found < values[values > expected].min()

@@ -17,6 +17,7 @@ COLUMNS = [
     ("number", pd.array([True, None, False], dtype="boolean")),
     ("number", [Decimal("1.5"), None, Decimal(2)]),
     ("number", ["1.5", " 2", ""]),
+    ("number", ["TRUE", " false", None]),
     ("number", pd.to_timedelta([1, None, 3], unit="h")),
     ("number", [datetime.time(9), datetime.time(17, 30), None]),
     ("number", [None, None, None]),

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from gmbtorch.maths.geometry import Geometry
+
 # No bin or class is ever impossible, so log scores and their gradients stay finite.
 PROBABILITY_FLOOR = 1e-12
 
@@ -17,13 +19,17 @@ class Target(nn.Module, ABC):
         geometries: Those it can be boosted in, the default first.
         scores: The names that `score` takes, the default first.
         shrinkage: The default strength of reweighting.
+        one_hot: Whether `y` is one value a row, and so a corner of the simplex.
+        d: The points' dimension.
         out_features: How many numbers a learner must give for each row.
     """
 
     kind: ClassVar[str]
-    geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv")
+    geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv", "kl")
     scores: ClassVar[tuple[str, ...]]
     shrinkage: ClassVar[float]
+    one_hot: ClassVar[bool] = False
+    d: int
     out_features: int
 
     @abstractmethod
@@ -46,11 +52,28 @@ class Target(nn.Module, ABC):
     def config(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON values."""
 
+    def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """How surprising each `y` is `[n]`, for conformal prediction."""
+        return geometry.divergence(self.encode(y).double(), points.double())
+
+    def for_learner(self, y: Tensor) -> Tensor:
+        """`y` as a learner's `fit_weighted` takes it: labels, or the raw outputs to aim for."""
+        raise ValueError(f"a learner with fit_weighted cannot be fitted to {self.kind}")
+
+
+def at_least_single(raw: Tensor) -> Tensor:
+    """Mixed precision is for the learner; points are float32 or wider."""
+    return raw.float() if raw.element_size() < 4 else raw
+
 
 def floored_softmax(logits: Tensor) -> Tensor:
-    """Densities `[n, d]`, in single precision at least."""
-    wide = logits.float() if logits.element_size() < 4 else logits
-    return wide.softmax(-1) + PROBABILITY_FLOOR
+    return at_least_single(logits).softmax(-1) + PROBABILITY_FLOOR
+
+
+def check_vectors(y: Tensor, d: int) -> None:
+    if y.shape[1:] != (d,) or len(y) == 0:
+        raise ValueError(f"y must be [n, {d}], got {list(y.shape)}")
+    refuse_rows(~y.isfinite().all(-1), y, "y must be finite")
 
 
 def refuse_rows(bad: Tensor, y: Tensor, rule: str) -> None:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from gmbtorch.maths.geometry import Geometry
 from gmbtorch.model.binning import Bounds, fit_bins, reference_masses
 from gmbtorch.model.bins import Bins
 from gmbtorch.model.distribution import BinnedDistribution
@@ -32,6 +33,7 @@ class Outcomes(Target):
     kind = "outcomes"
     scores = ("crps", "log")
     shrinkage = 0.25
+    one_hot = True
     positions: Tensor
     log_masses: Tensor
     shapes: Tensor
@@ -58,7 +60,7 @@ class Outcomes(Target):
         self.register_buffer("positions", positions.float(), persistent=False)
         self.register_buffer("log_masses", mass.log().float(), persistent=False)
         self.register_buffer("shapes", shapes.float(), persistent=False)
-        self.out_features = 2 + len(shapes)
+        self.d, self.out_features = len(mass), 2 + len(shapes)
 
     @classmethod
     def from_values(
@@ -97,6 +99,11 @@ class Outcomes(Target):
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
         law = self.distribution(points)
         return law.crps(y) if name == "crps" else -law.log_prob(y)
+
+    def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """Minus the mass from `y` outwards, on its nearer side, its own point mass included."""
+        law = self.distribution(points)
+        return -law.cdf(y).minimum(1 - law.cdf(y) + law.point_mass(y))
 
     def config(self) -> dict[str, Any]:
         # JSON has no infinity.

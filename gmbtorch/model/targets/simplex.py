@@ -1,12 +1,14 @@
 """Targets on the simplex itself: distributions, and labels as its corners."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gmbtorch.maths.divergences import kl
-from gmbtorch.model.targets.base import Target, floored_softmax, refuse_rows
+from gmbtorch.maths.geometry import Geometry
+from gmbtorch.model.targets.base import Target, check_vectors, floored_softmax, refuse_rows
 
 
 class _Softmax(Target):
@@ -16,7 +18,7 @@ class _Softmax(Target):
         super().__init__()
         if n_classes < 2:
             raise ValueError(f"the target needs at least 2 classes, got {n_classes}")
-        self.out_features = int(n_classes)
+        self.d = self.out_features = int(n_classes)
 
     def forward(self, raw: Tensor) -> Tensor:
         return floored_softmax(raw)
@@ -38,22 +40,42 @@ class Distributions(_Softmax):
     def encode(self, y: Tensor) -> Tensor:
         return y / y.sum(-1, keepdim=True)
 
+    def for_learner(self, y: Tensor) -> Tensor:
+        return (self.encode(y) + 1e-4).log()
+
     def check(self, y: Tensor) -> None:
-        if y.shape[1:] != (self.out_features,):
-            raise ValueError(f"y must be [n, {self.out_features}], got {list(y.shape)}")
-        refuse_rows(~y.isfinite().all(-1), y, "y must be finite")
+        check_vectors(y, self.d)
         # Shares are often saved with two or three decimals.
         rounding = min(0.005 * self.out_features, 0.05) + 1e-6
         off_simplex = (y < 0).any(-1) | ((y.sum(-1) - 1).abs() > rounding)
-        refuse_rows(off_simplex, y, "each row of y must be non-negative and sum to 1")
+        refuse_rows(
+            off_simplex,
+            y,
+            "unless its kind is vectors, each row of y must be non-negative and sum to 1",
+        )
 
 
 class Labels(_Softmax):
-    """Each row's `y` is a class, numbered from 0."""
+    """Each row's `y` is a class, numbered from 0. `classes` may name them."""
 
     kind = "labels"
+    geometries = ("hellinger", "tv", "kl", "vote")
     scores = ("log",)
-    shrinkage = 0.5
+    shrinkage = 0.25
+    one_hot = True
+
+    def __init__(self, n_classes: int, classes: Sequence[Any] | None = None) -> None:
+        super().__init__(n_classes)
+        self.classes = list(range(n_classes) if classes is None else classes)
+
+    def for_learner(self, y: Tensor) -> Tensor:
+        return y.long()
+
+    def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        return -points.gather(1, y.long()[:, None])[:, 0].double()
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"classes": self.classes}
 
     def encode(self, y: Tensor) -> Tensor:
         points = torch.zeros(len(y), self.out_features, device=y.device)

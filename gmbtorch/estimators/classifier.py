@@ -1,0 +1,62 @@
+"""Classification on a table."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from torch import Tensor
+
+from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.model.columns import as_labels
+from gmbtorch.model.targets import Labels, Target
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GeoMedClassifier(ClassifierMixin, GeoMedEstimator):
+    """Predicts a class, which is text, an integer or a boolean. Options: `GeoMedEstimator`."""
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.array(cast(Labels, self.ensemble_.target).classes)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """`[n, classes]`, in the order of `classes_`. For "vote" these are shares of the vote."""
+        return self._predict_shares(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class, `[n]`."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> NDArray[np.bool_]:
+        """After `conformalize`: sets `[n, classes]` that hold the class with chance `coverage`."""
+        least_probability = -self._conformal_level(coverage)
+        # The slack absorbs rounding, so that rows tied with the level stay inside.
+        return self.predict_proba(X) >= least_probability * (1 - 1e-5)
+
+    def make_target(self, y: pd.DataFrame) -> Target:
+        if y.shape[1] != 1:
+            raise ValueError(f"y must be one column of labels, got {y.shape[1]}")
+        _, labels = as_labels(y.iloc[:, 0].drop_duplicates())
+        values = dict(zip(labels, y.iloc[:, 0].drop_duplicates().tolist(), strict=True)).values()
+        if odd := [v for v in values if not (isinstance(v, str) or _is_whole(v))]:
+            raise ValueError(f"labels must be text, integers or booleans, got {odd[0]!r}")
+        if len({isinstance(value, str) for value in values}) > 1:
+            raise ValueError("labels must not mix text and numbers")
+        classes = np.array(sorted(v.strip() if isinstance(v, str) else v for v in values)).tolist()
+        return Labels(len(classes), classes)
+
+    def convert_y(self, y: pd.DataFrame, target: Target) -> Tensor:
+        _, known = as_labels(pd.Series(cast(Labels, target).classes))
+        codes, labels = as_labels(y.iloc[:, 0])
+        if unknown := sorted(set(labels) - set(known)):
+            raise ValueError(f"y has classes that the model was not trained on: {unknown[:5]}")
+        return torch.from_numpy(pd.Index(known).get_indexer(pd.Index(labels))[codes])
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | float | np.number | np.bool_) and float(value).is_integer()

@@ -1,0 +1,131 @@
+"""Theorem 12, checked on the rows that a model was boosted on."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gmbtorch.maths.boostability import beta_from_alpha, betas, kl_factor
+from gmbtorch.maths.geometry import get_geometry
+from gmbtorch.maths.median import geometric_median
+from gmbtorch.maths.radii import VOTE_TIE, disagreement_radius
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What is proven about the boosted rows. It says nothing of new ones.
+
+    The three shares are weighted by the rows' sample weights, and
+    `exceedance <= margin_bound <= product_bound`.
+
+    Attributes:
+        radius: `beta * epsilon`, in the geometry's divergence.
+        exceedance: The share of rows whose median lies beyond the radius.
+        margin_bound: The share on which at most `alpha` of the vote is within `epsilon`. The
+            other rows stay inside the radius even if `gamma / 2` of the vote moves anywhere.
+        product_bound: The product of the rounds' potentials, for the steps as applied.
+        epsilon: The largest of the members' epsilons.
+        beta: For `alpha - gamma / 2`, and enlarged where the solver's residual demands it.
+        rows: How many rows it covers.
+        diameter: The largest divergence that any prediction could have.
+    """
+
+    radius: float
+    exceedance: float
+    margin_bound: float
+    product_bound: float
+    epsilon: float
+    alpha: float
+    gamma: float
+    beta: float
+    geometry: str
+    rows: int
+    diameter: float | None
+
+    @property
+    def vacuous(self) -> bool:
+        return self._covers_everything or self.product_bound >= 1
+
+    def __str__(self) -> str:
+        radius = f"{self.geometry} radius {self.radius:.3g}"
+        if self._covers_everything:
+            return f"Vacuous: the {radius} covers every possible prediction."
+        fault = "are misclassified" if self.geometry == "vote" else f"lie beyond the {radius}"
+        facts = (
+            f"{self.exceedance:.2%} of the {self.rows} boosted rows {fault} "
+            f"(margin bound {self.margin_bound:.2%}, product bound {self.product_bound:.3g})."
+        )
+        return f"Vacuous: the product bound is not below 1. {facts}" if self.vacuous else facts
+
+    @property
+    def _covers_everything(self) -> bool:
+        return self.diameter is not None and self.radius >= self.diameter
+
+
+class Claim(NamedTuple):
+    """The terms of a certificate, for `d`-dimensional points."""
+
+    geometry: str
+    d: int
+    one_hot: bool
+    epsilon: float
+    alpha: float
+    gamma: float
+
+    def beta(self) -> float:
+        """For an exact median. Infinite where there is no theorem."""
+        return beta_from_alpha(
+            max(0.0, self.alpha - self.gamma / 2),
+            self.geometry,
+            self.d,
+            ratio_bound=get_geometry(self.geometry).ratio_bound(self.d),
+            one_hot=self.one_hot,
+        )
+
+    def examine(self, members: Tensor, votes: Tensor, truth: Tensor) -> Tensor:
+        """`[n, 3]`: each row's error, its hitting vote, and the beta that its solution proves.
+
+        `members` is `[n, T, d]`, `votes` `[T]` and `truth` `[n, d]`.
+        """
+        space = get_geometry(self.geometry)
+        median, residual = geometric_median(members, votes, self.geometry, return_residual=True)
+        members, median, truth = members.double(), median.double(), truth.double()
+        hits = space.divergence(truth[:, None], members) <= self.epsilon
+        hit_vote = hits.double() @ votes
+
+        beta = torch.zeros_like(hit_vote)
+        if space.residual:
+            metric, alpha = space.metric, torch.full_like(beta, self.alpha)
+            beta = betas(alpha, metric, self.d, residual=residual.double())
+            # Among near-identical members, rounding leaves a large residual but a tiny radius.
+            distances = get_geometry(metric).divergence(members, median[:, None])
+            metric_epsilon = self.epsilon / (math.sqrt(2) if self.geometry == "kl" else 1)
+            beta = beta.minimum(
+                1 + disagreement_radius(distances, votes, self.alpha) / metric_epsilon
+            )
+            if self.geometry == "kl":
+                beta = beta * kl_factor(space.ratio_bound(self.d))
+        return torch.stack([space.divergence(truth, median), hit_vote, beta], dim=1)
+
+    def certify(self, examined: Tensor, weights: Tensor, product_bound: float) -> Certificate:
+        """From `examine` of every row, and the rows' `weights` `[n]` before boosting."""
+        error, hit_vote, solved_beta = examined.unbind(1)
+        certified = hit_vote > self.alpha + VOTE_TIE
+        beta = max(self.beta(), float(solved_beta.where(certified, 0).max()))
+        radius, weights = beta * self.epsilon, weights / weights.sum()
+        diameter = get_geometry(self.geometry).diameter(self.d)
+        return Certificate(
+            radius=radius,
+            exceedance=min(1.0, float(weights.where(error > radius, 0).sum())),
+            margin_bound=min(1.0, float(weights.where(~certified, 0).sum())),
+            product_bound=product_bound,
+            epsilon=self.epsilon,
+            alpha=self.alpha,
+            gamma=self.gamma,
+            beta=beta,
+            geometry=self.geometry,
+            rows=int(weights.count_nonzero()),
+            diameter=diameter if diameter < math.inf else None,
+        )
