@@ -14,8 +14,6 @@ from torch.utils.data import TensorDataset
 import gmbtorch as gmb
 from gmbtorch.commands.datasets import queue
 
-SMOOTH = {"n_frequencies": 0, "dropout": 0.0}
-
 
 def queue_task(n_rows, seed=0):
     table = queue(n_rows, seed)
@@ -40,7 +38,7 @@ def decay(figure):
     x = torch.tensor(((X - X.mean()) / X.std()).to_numpy()).float()
     data = gmb.BoostingData(TensorDataset(x, torch.tensor(P.to_numpy())), steps_per_round=400)
     module = gmb.BoostingModule(
-        lambda **sizes: gmb.learners.PeriodicMLP(**sizes, width=24, depth=2, **SMOOTH),
+        lambda **sizes: gmb.learners.PeriodicMLP(**sizes, width=24, depth=2, dropout=0),
         target=gmb.targets.Distributions(32),
         learning_rate=0.02,
         weight_decay=0,
@@ -48,7 +46,9 @@ def decay(figure):
     booster = gmb.GeoMedBoost(n_rounds=40, epsilon=0.2, holdout=0, patience=None, random_state=0)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     silent = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(callbacks=booster, max_epochs=-1, enable_model_summary=False, **silent)
+    trainer = lightning.Trainer(
+        callbacks=booster, max_epochs=-1, enable_model_summary=False, **silent
+    )
     trainer.fit(module, datamodule=data)
 
     sizes = range(1, booster.history[-1]["members"] + 1)
@@ -59,7 +59,7 @@ def decay(figure):
     axes.set(xlabel="members", ylabel="share of the boosted rows (zeros not drawn)")
     axes.set_title(f"Queue task: rows beyond a Hellinger radius of {by_size.radius.iloc[-1]:.2f}")
     plt.savefig(figure, dpi=130, bbox_inches="tight")
-    print_table("Decay", shares.iloc[[0, 2, 4, 9, 19, -1]].reset_index(names="members"))
+    print_table("Decay", shares.iloc[::5].reset_index(names="members"))
 
 
 def robustness():
@@ -69,9 +69,14 @@ def robustness():
     rogue = torch.eye(32, dtype=torch.float64)[truth.argmin(1)]
     for geometry in ("hellinger", "tv"):
         options = {"alpha": 0.85, "gamma": 0.4, "shrinkage": 1, "monitor": None, "start": "warm"}
-        model = gmb.GeoMedSimplexRegressor(geometry=geometry, learner_args=SMOOTH, weight_decay=0, random_state=0, **options).fit(X, P)
+        model = gmb.GeoMedSimplexRegressor(
+            geometry=geometry, weight_decay=0, random_state=0, **options
+        ).fit(X, P)
         certificate, ensemble = model.certificate_, model.ensemble_
-        members, divergence = torch.from_numpy(model.predict_members(X)).double(), ensemble.space.divergence
+        members, divergence = (
+            torch.from_numpy(model.predict_members(X)).double(),
+            ensemble.space.divergence,
+        )
         hits = divergence(truth[:, None], members) <= certificate.epsilon
         certified = hits.double() @ ensemble.votes > certificate.alpha
 
@@ -125,7 +130,9 @@ def conformal(resamples=200):
             held, new = slice(start, start + 99), slice(start + 99, start + 299)
             coverages.append(covered(model.conformalize(X[held], y[held]), X[new], y[new]).mean())
         error = np.std(coverages) / resamples**0.5
-        rows.append({"estimator": kind.__name__, "coverage": np.mean(coverages), "standard error": error})
+        rows.append(
+            {"estimator": kind.__name__, "coverage": np.mean(coverages), "standard error": error}
+        )
     print_table("Conformal coverage", rows)
 
 

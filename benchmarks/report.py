@@ -12,7 +12,9 @@ def best_seconds(function, repeats=3):
 
 def print_table(title, rows):
     """A Markdown table, from a frame or a list of records."""
-    frame = pd.DataFrame(rows).map(lambda x: f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else str(x))
+    frame = pd.DataFrame(rows).map(
+        lambda x: f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else str(x)
+    )
     print(f"\n### {title}\n")
     for cells in [frame.columns, ["---"] * frame.shape[1], *frame.to_numpy()]:
         print("|", " | ".join(cells), "|", flush=True)

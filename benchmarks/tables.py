@@ -23,7 +23,9 @@ def fit_ngboost(X, y):
     cut = len(X) // 10
     model = NGBRegressor(n_estimators=2000, learning_rate=0.03, verbose=False, random_state=0)
     model.fit(X[cut:], y[cut:], X_val=X[:cut], Y_val=y[:cut], early_stopping_rounds=50)
-    return lambda X: model.pred_dist(X, max_iter=model.best_val_loss_itr).dist.ppf(LEVELS[:, None]).T
+    return lambda X: (
+        model.pred_dist(X, max_iter=model.best_val_loss_itr).dist.ppf(LEVELS[:, None]).T
+    )
 
 
 def compare(path):

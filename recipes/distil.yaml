@@ -7,5 +7,4 @@ geometry: kl
 shrinkage: 1.0
 learner_args:
   width: 64
-  n_frequencies: 0
   dropout: 0.0

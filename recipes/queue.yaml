@@ -10,5 +10,4 @@ monitor: tail
 holdout: 0.0
 weight_decay: 0.0
 learner_args:
-  n_frequencies: 0
   dropout: 0.0

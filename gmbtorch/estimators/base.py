@@ -19,6 +19,7 @@ from gmbtorch.estimators.inputs import (
     as_sample,
     as_table,
     match_columns,
+    refuse_leak,
 )
 from gmbtorch.estimators.options import TableOptions
 from gmbtorch.maths.certificate import Certificate
@@ -80,6 +81,7 @@ class GeoMedEstimator(TableOptions, BaseEstimator, ABC):
                 fit with the same data, options and `random_state` resumes from it.
         """
         train = as_sample(as_table(X, "X"), y, sample_weight)
+        refuse_leak(train)
         val = None if eval_set is None else _eval_sample(eval_set, train)
         target = self.make_target(pd.concat([train.y, val.y]) if val else train.y)
         encoder = TableEncoder.fit(train.X)

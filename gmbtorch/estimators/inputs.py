@@ -22,16 +22,11 @@ class Sample(NamedTuple):
         return Sample(self.X.iloc[rows], self.y.iloc[rows], self.weights[rows])
 
 
-def has_names(data: Any) -> bool:
-    """Whether `data` is a frame with names of its own, and not just numbered columns."""
-    return any(isinstance(name, str) for name in getattr(data, "columns", []))
-
-
 def as_table(data: Any, what: str) -> pd.DataFrame:
     """A frame with text for column names: "0", "1" and so on for an array."""
     if isinstance(data, pd.DataFrame):
         table = data
-    elif has_names(data):  # Another library's frame.
+    elif hasattr(data, "columns"):  # Another library's frame.
         table = pd.DataFrame({name: np.asarray(data[name]) for name in data.columns})
     else:
         array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
@@ -49,20 +44,29 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
 
 
 def match_columns(data: Any, names: list[str], what: str) -> pd.DataFrame:
-    """The columns `names` of `data`: by name where both sides have names, else by position."""
+    """`data` with the columns `names`: by name where both sides have names, else by position."""
     table = as_table(data, what)
-    if not (missing := [name for name in names if name not in table.columns]) and has_names(data):
-        return table[names]
-    if has_names(data) and not are_numbered(names):
+    found = table.columns.tolist()
+    if sorted(found) != sorted(names) and (are_numbered(found) or are_numbered(names)):
+        if len(found) != len(names):
+            raise ValueError(f"{what} must have {len(names)} columns, got {len(found)}")
+        return table.set_axis(names, axis=1)
+    if missing := [name for name in names if name not in table.columns]:
         raise ValueError(f"{what} lacks the columns {missing}")
-    if table.shape[1] != len(names):
-        raise ValueError(f"{what} must have {len(names)} columns, got {table.shape[1]}")
-    return table.set_axis(names, axis=1) if missing else table[names]
+    return table
 
 
 def are_numbered(names: list[str]) -> bool:
     """Whether these are an array's columns."""
     return names == [str(position) for position in range(len(names))]
+
+
+def refuse_leak(sample: Sample) -> None:
+    """A target that was left among the features would only look well predicted."""
+    names = sample.y.columns.tolist()
+    for name in [] if are_numbered(names) else names:
+        if name in sample.X.columns and sample.X[name].array.equals(sample.y[name].array):
+            raise ValueError(f"X still has the target column {name!r}: drop it")
 
 
 def as_matrix(table: pd.DataFrame) -> NDArray[np.float64]:
@@ -78,7 +82,7 @@ def as_sample(
     if np.ndim(y) == 1:
         name = names[0] if names else getattr(y, "name", None) or "y"
         y = pd.DataFrame({str(name): y.array if isinstance(y, pd.Series) else np.asarray(y)})
-    targets = as_table(y, "y") if names is None else match_columns(y, names, "y")
+    targets = as_table(y, "y") if names is None else match_columns(y, names, "y")[names]
     if len(targets) != len(X):
         raise ValueError(f"X has {len(X)} rows, but y has {len(targets)}")
     weights = check_weights(weights, len(X))

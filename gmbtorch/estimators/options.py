@@ -29,7 +29,7 @@ class TableOptions(BoostingOptions):
 
     learner: str | LearnerFactory = DEFAULT_LEARNER
     learner_args: dict[str, Any] | None = None
-    learning_rate: float = 5e-3
+    learning_rate: float = 7e-3
     weight_decay: float = 0.2
     batch_size: int | None = None
     steps_per_round: int | None = None

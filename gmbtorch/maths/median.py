@@ -52,10 +52,11 @@ def geometric_median(
     tensor([0.])
     """
     space = get_geometry(geometry)
+    if not (isinstance(points, Tensor) and points.is_floating_point()):
+        found = points.dtype if isinstance(points, Tensor) else type(points).__name__
+        raise TypeError(f"points must be a floating-point tensor, got {found}")
     if points.ndim < 2 or 0 in points.shape[-2:]:
         raise ValueError(f"points must be [..., T, d] with T, d >= 1, got {list(points.shape)}")
-    if not points.is_floating_point():
-        raise TypeError(f"points must be floating point, got {points.dtype}")
     *batch, members, d = points.shape
     votes = _votes(weights, points).reshape(-1, members)
     points = points.reshape(-1, members, d)

@@ -80,8 +80,10 @@ class DateEncoder:
 
     @classmethod
     def fit(cls, column: pd.Series) -> Self:
-        zone = getattr(column.dtype, "tz", None)
-        zone = None if zone is None else str(zone)
+        zone = None
+        if (tz := getattr(column.dtype, "tz", None)) is not None:
+            # A zone that has no name to save is kept as its offset.
+            zone = getattr(tz, "key", None) or pd.Timestamp("2000-01-01", tz=tz).isoformat()[-6:]
         seconds = _seconds(column, zone)
         span = seconds.max() - seconds.min()
         periods = [p for p in _PERIODS if span >= p / 2 and (seconds % p).nunique() > 1]

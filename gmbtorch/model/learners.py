@@ -45,7 +45,8 @@ class PeriodicMLP(nn.Module):
         depth: Hidden layers.
         dropout: After each hidden layer but the last.
         n_frequencies: For each feature; fewer on wide tables. 0 gives a plain MLP.
-        bandwidth: As in `PeriodicEmbedding`.
+        bandwidth: As in `PeriodicEmbedding`. By default `100 / in_features`: fine detail in many
+            features at once would only memorise the rows.
 
     >>> PeriodicMLP(in_features=5, out_features=3)(torch.zeros(2, 5)).shape
     torch.Size([2, 3])
@@ -59,13 +60,14 @@ class PeriodicMLP(nn.Module):
         depth: int = 3,
         dropout: float = 0.1,
         n_frequencies: int = 16,
-        bandwidth: float = 30.0,
+        bandwidth: float | None = None,
     ) -> None:
         super().__init__()
         if width < 1 or depth < 1:
             raise ValueError(f"width and depth must be at least 1, got {width} and {depth}")
         n_frequencies = min(n_frequencies, _MAX_FREQUENCIES // in_features)
         size = min(_EMBEDDING_SIZE, n_frequencies)
+        bandwidth = 100 / in_features if bandwidth is None else bandwidth
         self.embedding = PeriodicEmbedding(in_features, size, n_frequencies, bandwidth)
 
         layers: list[nn.Module] = [nn.Linear(in_features * (1 + size), width)]

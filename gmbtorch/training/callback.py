@@ -109,18 +109,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             fresh = module.blueprint.build(module.data.train.example())
             module.learner.load_state_dict(fresh.state_dict())
 
-        # The log surrogate only scales with epsilon, so it trains at 1 in every round. The others
-        # warm up on it until there is an epsilon.
-        epsilon = self._resolved.epsilon or ledger.last_epsilon()
-        self._warming_up = epsilon is None and self.surrogate != "log"
-        on_log = epsilon is None or self.surrogate == "log"
-        module.assignment = Assignment(
-            weights=(self.row_weights * len(self.row_weights)).to(module.device, torch.float32),
-            geometry=get_geometry(self._resolved.geometry),
-            surrogate="log" if on_log else self.surrogate,
-            epsilon=1.0 if on_log or epsilon is None else epsilon,
-            warm=warm,
-        )
+        module.assignment = self._assign(warm)
         if fits_itself(module.learner):
             module.fit_weighted(self.row_weights)
         # A warm member has already seen every row, so none could tell it when to stop.
@@ -185,6 +174,17 @@ class GeoMedBoost(BoostingOptions, Callback):
             raise ValueError(f"the checkpoint is of {saved} rows, but the data have {given}")
         ledger.stop_reason = ledger.reason_to_stop(self)
         self._ledger = ledger
+
+    def _assign(self, warm: bool) -> Assignment:
+        weights = (self.row_weights * len(self.row_weights)).to(self._module.device, torch.float32)
+        geometry = get_geometry(self._resolved.geometry)
+        epsilon = self._resolved.epsilon or self._ledger.last_epsilon()
+        # The log surrogate only scales with epsilon, so it trains at 1 in every round. The others
+        # warm up on it until there is an epsilon.
+        self._warming_up = epsilon is None and self.surrogate != "log"
+        if epsilon is None or self.surrogate == "log":
+            return Assignment(weights, geometry, "log", 1.0, warm)
+        return Assignment(weights, geometry, self.surrogate, epsilon, warm)
 
     def _score_rows(self, per_row: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         with evaluating(self._module):

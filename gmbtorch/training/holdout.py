@@ -24,9 +24,8 @@ class Holdout:
         self.rows = torch.randperm(len(weights), device="cpu")[:size]
         self.weights: Tensor = weights[self.rows].cpu()
         # With few rows, or most of the weight on these, the member needs them to train on.
-        self.active = size >= _LEAST_ROWS and 0 < self.weights.sum() < (1 + share) / 2 * len(
-            weights
-        )
+        held_weight = float(self.weights.sum()) / len(weights)
+        self.active = size >= _LEAST_ROWS and 0 < held_weight < (1 + share) / 2
         if self.active:
             weights[self.rows] = 0
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)

@@ -54,7 +54,7 @@ class BoostingModule(LightningModule):
         learner: str | LearnerFactory = DEFAULT_LEARNER,
         *,
         target: Target,
-        learning_rate: float = 5e-3,
+        learning_rate: float = 7e-3,
         weight_decay: float = 0.2,
     ) -> None:
         super().__init__()

@@ -131,6 +131,7 @@ def with_value(array, value):
         (gmb.GeoMedRegressor, (X, Y, -np.ones(200)), "sample_weight must be finite, non-neg"),
         (gmb.GeoMedRegressor, (X, Y, np.ones(3)), r"sample_weight must be \[200\]"),
         (gmb.GeoMedRegressor, (pd.DataFrame(X, columns=list("aab")), Y), r"named \['a'\]"),
+        (gmb.GeoMedRegressor, (pd.DataFrame({"y": Y}), Y), "still has the target column 'y'"),
         (gmb.GeoMedSimplexRegressor, (X, with_value(P, 0.3)), "sum to 1, but row 7"),
         (gmb.GeoMedSimplexRegressor, (X, with_value(P, [2, -1, 0, 0])), "non-negative"),
         (gmb.GeoMedClassifier, (X, Y), "labels must be text, integers or booleans"),

@@ -42,6 +42,13 @@ def test_columns_are_matched_by_name(regressor, shop):
         regressor.predict(np.ones((1, 2)))
 
 
+def test_numbers_can_name_columns():
+    X, y = line()
+    model = fit(pd.DataFrame(X, columns=[2019, 2020, 2021]), y)
+    with pytest.raises(ValueError, match=r"lacks the columns \['2019'\]"):
+        model.predict(pd.DataFrame(X, columns=[2020, 2021, 2022]))
+
+
 def test_unseen_values_get_finite_forecasts(regressor):
     odd = pd.DataFrame({"price": [1e300, None], "city": ["Rome", None], "open": None, "day": None})
     assert np.isfinite(regressor.predict_interval(odd)).all()

@@ -27,6 +27,7 @@ COLUMNS = [
     ("date", [*DAYS[:2], pd.NaT]),
     ("date", DAYS.tz_localize("Europe/Oslo")),
     ("date", DAYS.tz_localize("UTC").tz_convert("+05:30")),
+    ("date", DAYS.tz_localize("dateutil/Europe/Oslo")),
     ("date", DAYS.to_period("D")),
     ("date", [*DAYS.date[:2], None]),
     ("date", ["2024-01-31", "2024-02-01 10:00", None]),

@@ -118,9 +118,8 @@ def test_certified_rows_survive_a_corrupted_fifth_of_the_vote(geometry):
 def test_the_queue_task_has_a_certificate_that_says_something(geometry):
     table = queue(1500)
     model = gmb.GeoMedSimplexRegressor(
-        geometry=geometry, shrinkage=1, **QUICK | {"steps_per_round": 300}
+        geometry=geometry, shrinkage=1, **QUICK | {"steps_per_round": 700}
     )
-    model.set_params(learner_args={"n_frequencies": 0, "dropout": 0.0})
     claimed = model.fit(table.iloc[:, :5], table.iloc[:, 5:]).certificate_
     assert not claimed.vacuous
     assert claimed.rows == 1350

@@ -1,0 +1,35 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import gmbtorch as gmb
+from gmbtorch.commands.tables import ReadOptions
+from gmbtorch.estimators.loading import ESTIMATORS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+CODE = {name: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for name, text in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", sorted(name for name in CODE if CODE[name]))
+def test_the_pages_code_runs_and_fits_a_model(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    exec("\n".join(CODE[page]), namespace)
+    assert isinstance(namespace["model"].ensemble_, gmb.BoostedEnsemble)
+
+
+def test_every_option_and_recipe_is_documented():
+    options = {field.name for estimator in ESTIMATORS.values() for field in fields(estimator)}
+    assert [name for name in options if f"`{name}`" not in PAGES["options.md"]] == []
+    names = [f"--read.{field.name}" for field in fields(ReadOptions)]
+    names += [f"`{recipe.stem}`" for recipe in ROOT.glob("recipes/*.yaml")]
+    assert [name for name in names if name not in PAGES["commands.md"]] == []
+
+
+def test_every_public_name_exists():
+    assert all(getattr(gmb, name).__name__.endswith(name) for name in gmb.__all__)
