@@ -36,14 +36,14 @@ def decay(figure):
     """The paper's algorithm, with small networks and a fixed epsilon."""
     X, P = queue_task(10_000)
     x = torch.tensor(((X - X.mean()) / X.std()).to_numpy()).float()
-    data = gmb.BoostingData(TensorDataset(x, torch.tensor(P.to_numpy())), steps_per_round=400)
+    data = gmb.BoostingData(TensorDataset(x, torch.tensor(P.to_numpy())), steps_per_round=200)
     module = gmb.BoostingModule(
-        lambda **sizes: gmb.learners.PeriodicMLP(**sizes, width=24, depth=2, dropout=0),
+        lambda **sizes: gmb.learners.PeriodicMLP(**sizes, width=32, depth=2, dropout=0),
         target=gmb.targets.Distributions(32),
         learning_rate=0.02,
         weight_decay=0,
     )
-    booster = gmb.GeoMedBoost(n_rounds=40, epsilon=0.2, holdout=0, patience=None, random_state=0)
+    booster = gmb.GeoMedBoost(n_rounds=40, epsilon=0.13, holdout=0, patience=None, random_state=0)
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     silent = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(

@@ -39,7 +39,7 @@ class GeoMedBoost(BoostingOptions, Callback):
 
     def __post_init__(self) -> None:
         self._ensemble: BoostedEnsemble | None = None
-        self._in_round = False
+        self._in_round = self._warming_up = False
 
     @property
     def ensemble(self) -> BoostedEnsemble:
@@ -113,7 +113,8 @@ class GeoMedBoost(BoostingOptions, Callback):
         if fits_itself(module.learner):
             module.fit_weighted(self.row_weights)
         # A warm member has already seen every row, so none could tell it when to stop.
-        self._holdout = Holdout(module, 0 if warm else self.holdout)
+        self._holdout = Holdout(module, self.row_weights, 0 if warm else self.holdout)
+        self._data.batches.weights = self._holdout.train_weights
         module.zero_grad()
         trainer.strategy.setup_optimizers(trainer)
         self._steps, self._in_round = 0, True
@@ -176,15 +177,14 @@ class GeoMedBoost(BoostingOptions, Callback):
         self._ledger = ledger
 
     def _assign(self, warm: bool) -> Assignment:
-        weights = (self.row_weights * len(self.row_weights)).to(self._module.device, torch.float32)
         geometry = get_geometry(self._resolved.geometry)
         epsilon = self._resolved.epsilon or self._ledger.last_epsilon()
         # The log surrogate only scales with epsilon, so it trains at 1 in every round. The others
         # warm up on it until there is an epsilon.
         self._warming_up = epsilon is None and self.surrogate != "log"
         if epsilon is None or self.surrogate == "log":
-            return Assignment(weights, geometry, "log", 1.0, warm)
-        return Assignment(weights, geometry, self.surrogate, epsilon, warm)
+            return Assignment(geometry, "log", 1.0, warm)
+        return Assignment(geometry, self.surrogate, epsilon, warm)
 
     def _score_rows(self, per_row: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         with evaluating(self._module):

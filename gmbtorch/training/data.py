@@ -107,30 +107,43 @@ class BoostingData(LightningDataModule):
         self.val = (
             None if val_set is None else Rows(val_set, val_weight, self.batch_size, num_workers)
         )
+        self.batches = RoundBatches(self.train, self.steps_per_round)
 
     def train_dataloader(self) -> "RoundBatches":
-        return RoundBatches(self.train, self.steps_per_round)
+        return self.batches
 
 
 class RoundBatches:
-    """One round's `(x, y, row index)`: as many shuffled passes as its steps take."""
+    """One round's `(x, y, row index)`, with each row drawn in proportion to its weight.
+
+    A batch's mean cost then estimates the weighted cost. Weighting a uniform batch would too, but
+    once boosting has put the weight on a few rows, most such batches hold none of them.
+
+    Attributes:
+        weights: `[n]`, which the callback sets for each round.
+    """
 
     def __init__(self, rows: Rows, steps: int) -> None:
-        self.rows, self.steps = rows, steps
+        self.rows, self.steps, self.weights = rows, steps, rows.weights
 
     def __len__(self) -> int:
         return self.steps
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        # As a generator, this runs at the first batch: after the callback has seeded the round.
+        # As a generator, this runs at the first batch: after the callback has begun the round.
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
-        to_fetch, to_yield = tee(islice(self._shuffled(generator), self.steps))
+        to_fetch, to_yield = tee(islice(self._draw(generator), self.steps))
         for (x, y), index in zip(self.rows.batches(to_fetch), to_yield, strict=True):
             yield x, y, index
 
-    def _shuffled(self, generator: torch.Generator) -> Iterator[Tensor]:
-        size = min(self.rows.batch_size, len(self.rows))
+    def _draw(self, generator: torch.Generator) -> Iterator[Tensor]:
+        """Pass after pass of systematic resampling, which for equal weights is a shuffle."""
+        n, size = int(self.weights.count_nonzero()), min(self.rows.batch_size, len(self.rows))
+        cumulative = self.weights.cumsum(0)
+        cumulative, n = cumulative / cumulative[-1], max(n, size)
         while True:
-            order = torch.randperm(len(self.rows), generator=generator, device="cpu")
+            offset = 1 - torch.rand((), generator=generator, dtype=torch.float64, device="cpu")
+            slots = torch.randperm(n, generator=generator, device="cpu")
             # Full batches only: a last batch of one row would break BatchNorm.
-            yield from order[: len(order) // size * size].view(-1, size)
+            slots = slots[: n // size * size].view(-1, size)
+            yield from torch.searchsorted(cumulative, (slots + offset) / n)

@@ -15,19 +15,20 @@ _PATIENCE_CHECKS = 10
 
 
 class Holdout:
-    """Takes a random `share` of the rows out of the module's loss, and tracks the loss on them."""
+    """Sets a random `share` of the rows aside, and tracks the module's weighted loss on them.
 
-    def __init__(self, module: BoostingModule, share: float) -> None:
+    Attributes:
+        train_weights: `[n]`, the row `weights` without those rows.
+    """
+
+    def __init__(self, module: BoostingModule, weights: Tensor, share: float) -> None:
         self.module = module
-        weights = module.assignment.weights
         size = min(int(share * len(weights)), _MOST_ROWS)
         self.rows = torch.randperm(len(weights), device="cpu")[:size]
-        self.weights: Tensor = weights[self.rows].cpu()
+        self.weights = weights[self.rows]
         # With few rows, or most of the weight on these, the member needs them to train on.
-        held_weight = float(self.weights.sum()) / len(weights)
-        self.active = size >= _LEAST_ROWS and 0 < held_weight < (1 + share) / 2
-        if self.active:
-            weights[self.rows] = 0
+        self.active = size >= _LEAST_ROWS and 0 < float(self.weights.sum()) < (1 + share) / 2
+        self.train_weights = weights.index_fill(0, self.rows, 0) if self.active else weights
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
         self.least_costs: Tensor | None = None
         self.best_state: State | None = None

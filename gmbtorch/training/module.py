@@ -22,12 +22,10 @@ class Assignment:
     """What the callback asks of the present member.
 
     Attributes:
-        weights: `[n]`, each row's weight in the loss, with mean 1.
         warm: Whether the member starts from the previous one.
         finished: Set when more steps would not help.
     """
 
-    weights: Tensor
     geometry: Geometry
     surrogate: str | Surrogate
     epsilon: float
@@ -126,5 +124,5 @@ class BoostingModule(LightningModule):
         return -1 if self.assignment.finished else None  # -1 ends the epoch.
 
     def training_step(self, batch: tuple[Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
-        x, y, rows = batch
-        return (self.assignment.weights[rows] * self.costs(x, y)).mean()
+        x, y, _ = batch
+        return self.costs(x, y).mean()  # The rows were drawn by weight.

@@ -111,3 +111,8 @@ def test_a_target_over_twelve_orders_of_magnitude():
     model = fit(X, 10 ** X[:, 0], steps_per_round=150)
     grid = np.array([[-5.0], [0], [5]])
     np.testing.assert_allclose(np.log10(model.predict_quantiles(grid, [0.5])), grid, atol=0.3)
+
+
+def test_a_table_too_wide_for_embeddings():
+    X = np.random.default_rng(0).normal(size=(100, 1)).repeat(600, axis=1)
+    assert fit(X, X[:, 0]).score(X, X[:, 0]) > 0.8

@@ -151,3 +151,18 @@ class Unsaveable(nn.Linear):
 def test_bad_input_is_refused_before_training(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         boost(extra=[NoTraining()], **arguments)
+
+
+def test_rows_are_drawn_in_proportion_to_their_weight():
+    rows = TensorDataset(torch.arange(8.0)[:, None], torch.zeros(8))
+
+    def drawn(weights):
+        data = gmb.BoostingData(rows, batch_size=4, steps_per_round=200, sample_weight=weights)
+        x, _, index = map(torch.cat, zip(*data.train_dataloader(), strict=True))
+        assert x[:, 0].equal(index.float())
+        return index.bincount(minlength=8).tolist()
+
+    assert drawn(None) == [100] * 8
+    assert drawn([0, 5, 0, 1, 1, 1, 0, 0]) == pytest.approx(
+        [0, 500, 0, 100, 100, 100, 0, 0], rel=0.1
+    )

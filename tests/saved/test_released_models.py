@@ -1,0 +1,24 @@
+"""Models that a release saved must open, and predict the same, in every later one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gmbtorch as gmb
+
+MODELS = sorted(Path(__file__).parent.glob("v*/*.safetensors"))
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_model_reproduces_its_predictions(path):
+    model, rows = gmb.load(path), pd.read_csv(path.parent / "rows.csv")
+    found = model.predict_proba(rows) if path.stem == "labels" else model.predict(rows)
+    if path.stem == "outcomes":
+        found = np.column_stack([found, model.predict_interval(rows)])
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert len(model.history_) == 3
+    assert model.certificate_.rows == 153
