@@ -2,6 +2,8 @@
 
 import argparse
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,8 @@ import gmbtorch as gmb
 LEVELS = np.arange(1, 100) / 100
 
 
-def fit_gmbtorch(X, y):
-    model = gmb.GeoMedRegressor(random_state=0).fit(X, y)
+def fit_gmbtorch(X, y, **options):
+    model = gmb.GeoMedRegressor(random_state=0, **options).fit(X, y)
     return lambda X: model.predict_quantiles(X, LEVELS)
 
 
@@ -28,33 +30,39 @@ def fit_ngboost(X, y):
     )
 
 
-def compare(path):
+MODELS = {
+    "default": fit_gmbtorch,
+    "brief": partial(fit_gmbtorch, n_rounds=3, steps_per_round=400),
+    "NGBoost": fit_ngboost,
+}
+
+
+def compare(path, name):
     table = pd.read_csv(path)
     table = table.iloc[np.random.default_rng(0).permutation(len(table))]
     X, y, cut = table.drop(columns="y"), table.y.to_numpy(float), int(0.2 * len(table))
-    for name, fit, features in [
-        ("gmbtorch", fit_gmbtorch, X),
-        ("NGBoost", fit_ngboost, pd.get_dummies(X).to_numpy(float)),
-    ]:
-        start = time.perf_counter()
-        predict = fit(features[cut:], y[cut:])
-        seconds = time.perf_counter() - start
-        errors = y[:cut, None] - predict(features[:cut])
-        yield {
-            "table": path.name.split(".")[0],
-            "rows": len(table),
-            "model": name,
-            "CRPS": 2 * np.maximum(LEVELS * errors, (LEVELS - 1) * errors).mean(),
-            "90% coverage": np.mean((errors[:, 4] >= 0) & (errors[:, 94] <= 0)),
-            "fit, s": seconds,
-            "test rows, ms": 1e3 * best_seconds(lambda: predict(features[:cut])),  # noqa: B023
-            "one row, ms": 1e3 * best_seconds(lambda: predict(features[:1])),  # noqa: B023
-        }
+    if name == "NGBoost":
+        X = pd.get_dummies(X).to_numpy(float)
+    start = time.perf_counter()
+    predict = MODELS[name](X[cut:], y[cut:])
+    seconds = time.perf_counter() - start
+    errors = y[:cut, None] - predict(X[:cut])
+    return {
+        "table": path.name.split(".")[0],
+        "rows": len(table),
+        "model": name,
+        "CRPS": 2 * np.maximum(LEVELS * errors, (LEVELS - 1) * errors).mean(),
+        "90% coverage": np.mean((errors[:, 4] >= 0) & (errors[:, 94] <= 0)),
+        "fit, s": seconds,
+        "test rows, ms": 1e3 * best_seconds(lambda: predict(X[:cut])),
+        "one row, ms": 1e3 * best_seconds(lambda: predict(X[:1])),
+    }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, help="CSV files whose target column is y")
-    files = parser.parse_args().files
-    gmb.GeoMedBoost  # noqa: B018  Import Lightning before the clock starts.
-    print_table("Outcomes", [row for path in files for row in compare(path)])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    options = parser.parse_args()
+    fit_gmbtorch(np.eye(3), np.arange(3), n_rounds=1)  # Imports Lightning before the clock starts.
+    print_table("Outcomes", [compare(*pair) for pair in product(options.files, options.models)])

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 # Sums of votes this close are a tie; otherwise the order of summation would break it.
 _TIE = 1e-12
@@ -12,22 +11,31 @@ class _Quantiles:
     """Each coordinate's weighted quantiles, from points `[n, T, d]` and votes `[n, T]`."""
 
     def __init__(self, points: Tensor, votes: Tensor) -> None:
-        self.values, order = points.mT.contiguous().sort(dim=-1)
-        sorted_votes = votes[:, None].expand_as(order).gather(-1, order)
-        self.vote_below = pad(sorted_votes.cumsum(-1), (1, 0))
+        values = points.mT.contiguous()
+        n, d, members = values.shape
+        # On a CPU, NumPy's vectorised sort is several times faster than torch's.
+        order = torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()
+        self.values = values.gather(-1, order)
+        self.vote_through = votes[:, None].expand_as(values).gather(-1, order).cumsum_(-1)
+        self.first = torch.arange(0, n * d * members, members, device=values.device).view(n, d)
 
-    def rank(self, level: Tensor) -> Tensor:
-        """Index `[n, d, 1]` of the first value whose cumulative vote exceeds `level` `[n]`."""
-        levels = level[:, None, None].expand(-1, self.values.shape[1], 1).contiguous()
-        return torch.searchsorted(self.vote_below, levels, right=True) - 1
+    def find(self, level: Tensor) -> Tensor:
+        """The flat index `[n, d]` of the first value whose cumulative vote exceeds `level` `[n]`."""
+        levels = level[:, None, None].expand(*self.first.shape, 1).contiguous()
+        return self.first + torch.searchsorted(self.vote_through, levels, right=True)[..., 0]
 
-    def values_at(self, rank: Tensor) -> Tensor:
-        return self.values.gather(-1, rank)[..., 0].double()
+    def values_at(self, index: Tensor) -> Tensor:
+        return self.values.take(index).double()
+
+    def jumps_around(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest levels `[n]`, below and above, at which any coordinate's quantile changes."""
+        below = self.vote_through.take(index - 1).masked_fill_(index == self.first, 0)
+        return below.amax(1), self.vote_through.take(index).amin(1)
 
     def box(self, level: Tensor) -> tuple[Tensor, Tensor]:
         """The least and the greatest `level`-quantile of each coordinate, both `[n, d]`."""
         below, above = ((level + shift).clamp(_TIE, 1 - _TIE) for shift in (-_TIE, _TIE))
-        return self.values_at(self.rank(below)), self.values_at(self.rank(above))
+        return self.values_at(self.find(below)), self.values_at(self.find(above))
 
 
 def l1_median(points: Tensor, votes: Tensor) -> Tensor:
@@ -46,10 +54,9 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
     # The quantiles' sum only jumps at cumulative votes, so each bisection snaps to the next one
     # and the search ends on the jump across 1 itself, in about log2(T d) steps.
     while (searching := high - low > _TIE).any():
-        rank = quantiles.rank(((low + high) / 2).clamp_max(1 - _TIE / 2))
-        reached = quantiles.values_at(rank).sum(-1) >= 1
-        previous_jump = quantiles.vote_below.gather(-1, rank).amax((1, 2))
-        next_jump = quantiles.vote_below.gather(-1, rank + 1).amin((1, 2))
+        index = quantiles.find(((low + high) / 2).clamp_max(1 - _TIE / 2))
+        reached = quantiles.values_at(index).sum(-1) >= 1
+        previous_jump, next_jump = quantiles.jumps_around(index)
         high = torch.where(searching & reached, previous_jump, high)
         low = torch.where(searching & ~reached, next_jump, low)
 
