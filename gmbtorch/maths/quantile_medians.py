@@ -20,7 +20,7 @@ class _Quantiles:
         self.first = torch.arange(0, n * d * members, members, device=values.device).view(n, d)
 
     def find(self, level: Tensor) -> Tensor:
-        """The flat index `[n, d]` of the first value whose cumulative vote exceeds `level` `[n]`."""
+        """Flat index `[n, d]` of the first value whose cumulative vote exceeds `level` `[n]`."""
         levels = level[:, None, None].expand(*self.first.shape, 1).contiguous()
         return self.first + torch.searchsorted(self.vote_through, levels, right=True)[..., 0]
 
