@@ -46,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     from gmbtorch.commands.scores import held_out_scores
 
     model.fit(train.X, train.y, callbacks=[RoundProgress()], checkpoint_dir=out)
+    model.encoder_.remember_missing(ReadOptions(**recipe.read).missing_numbers())
     model.save(out)
     recipe.overwrite = False
     with replacing(out / "config.yaml") as scratch:

@@ -30,8 +30,20 @@ def new_parser(command: str, description: str | None) -> ArgumentParser:
     parser.add_argument(
         "--data", type=str, required=True, help="A CSV, TSV, gzip, Parquet or xlsx file."
     )
-    parser.add_class_arguments(ReadOptions, "read")
+    parser.add_class_arguments(ReadOptions, "read", skip={"missing"})
+    parser.add_argument(
+        "--read.missing",
+        nargs="+",
+        type=_marker,
+        default=ReadOptions().missing,
+        help="What marks a missing number or date, besides an empty cell.",
+    )
     return parser
+
+
+def _marker(value: object) -> str:
+    """As typed: YAML would take ? for syntax, and -200 for a number."""
+    return str(value)
 
 
 @contextmanager

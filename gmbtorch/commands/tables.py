@@ -51,6 +51,11 @@ class ReadOptions:
     pad_short_rows: bool = False
     sheet: int | str = 0
 
+    def missing_numbers(self) -> list[float]:
+        """The markers that are numbers, such as -200, which a file may also write as -200.0."""
+        numbers = pd.to_numeric(pd.Series(self.missing, dtype=str).str.replace(",", "."), "coerce")
+        return numbers.dropna().astype(float).tolist()
+
 
 def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]) -> pd.DataFrame:
     """A built-in table, or a CSV, TSV, gzip, Parquet or xlsx file with a header.
@@ -77,6 +82,8 @@ def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]
             raise _uneven_rows(path) from error
         cause = " ".join(str(error).partition("\n\n")[0].partition("Possible")[0].split())
         raise ValueError(f"cannot read {source}: {cause}") from error
+    if markers := options.missing_numbers():
+        table = table.mask(table.isin(markers))
     # Spreadsheets save empty rows below the data.
     last = table.replace("", None).last_valid_index()
     if last is None:

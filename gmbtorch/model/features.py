@@ -1,7 +1,7 @@
 """Turn a table into the standardised matrix that learners take."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ class NumberEncoder:
     centre: float
     scale: float  # Zero for a constant, about which nothing can be learned.
     flag_missing: bool
+    missing_markers: list[float] = field(default_factory=list)
 
     @classmethod
     def fit(cls, column: pd.Series) -> Self:
@@ -40,7 +41,7 @@ class NumberEncoder:
 
     def __call__(self, column: pd.Series) -> Matrix:
         values = as_numbers(column)
-        missing = np.isnan(values)
+        missing = np.isnan(values) | np.isin(values, self.missing_markers)
         standard = (values - self.centre) / (self.scale or np.inf)
         squashed = np.where(missing, 0, 3 * np.arcsinh(standard / 3))
         return np.column_stack([squashed, missing]) if self.flag_missing else squashed[:, None]
@@ -121,6 +122,12 @@ class TableEncoder:
         """`[n, features]`."""
         blocks = [encode(table[name]) for name, encode in self.columns.items()]
         return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+    def remember_missing(self, markers: list[float]) -> None:
+        """Take these numbers as missing from now on, as they were in the training file."""
+        for encoder in self.columns.values():
+            if isinstance(encoder, NumberEncoder):
+                encoder.missing_markers = markers
 
     def config(self) -> list[dict[str, Any]]:
         return [

@@ -51,6 +51,16 @@ def test_train_then_predict(shop):
     assert pd.read_csv("run/scores.csv", index_col=0).model["CRPS"] == pytest.approx(crps)
 
 
+def test_the_model_remembers_a_number_that_marks_a_gap(shop):
+    X, y = shop
+    X.assign(price=X.price.fillna(-200), y=y).to_csv("marked.csv")
+    run(train, f"--data marked.csv --target y --read.missing ? -200 --out run {BRIEFLY}")
+    run(predict, "--model run --data marked.csv --out forecast.csv")
+    model = gmb.load("run")
+    assert model.encoder_.columns["price"].flag_missing
+    np.testing.assert_allclose(pd.read_csv("forecast.csv")["mean"], model.predict(X))
+
+
 def test_several_targets_are_shares():
     X, P = shares()
     pd.DataFrame(np.hstack([X, P]), columns=[*"abc", "p1", "p2", "p3", "p4"]).to_csv("p.csv")
