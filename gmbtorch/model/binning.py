@@ -11,6 +11,7 @@ Bounds = tuple[float | None, float | None]
 Floats = NDArray[np.float64]
 
 MAX_BINS = 4096
+_SMOOTHING_BINS = 4
 
 
 def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
@@ -28,7 +29,11 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
     tail_rows = min(max(3, len(y) // 1000), (len(y) - 1) // 4)
     first, last = y[tail_rows], y[-1 - tail_rows]
     body = y[(y >= first) & (y <= last) & ~np.isin(y, atoms)]
-    inner = _spread_edges(body, first, last, math.ceil(n_bins * len(body) / len(y)))
+    count = max(math.ceil(n_bins * len(body) / len(y)), min(n_bins // 2, len(body) // 8))
+    inner = _spread_edges(body, first, last, count)
+    # Between two point masses with no row in between, one bin is enough.
+    occupied = np.isin(np.searchsorted(atoms, inner), np.searchsorted(atoms, body))
+    inner = np.array([first, *inner[occupied], last])
     edges = np.sort(np.concatenate([np.unique([lower, *inner, *atoms, upper]), atoms]))
 
     # A few rows can be close by chance, so a tail is never narrower than its neighbourhood.
@@ -41,18 +46,28 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
     return Bins(edges.tolist(), scales)
 
 
-def reference_masses(counts: Floats, bins: Bins) -> Floats:
-    """A smoothed histogram `[K]` from the bins' `counts`: the head's forecast before training.
+def smoothed_histogram(counts: Floats, bins: Bins) -> Floats:
+    """Masses `[K]` from the bins' `counts`, for the head to start from.
 
     Empty bins beside point masses, such as those between whole numbers, get next to nothing.
     """
-    atom = np.pad(bins.is_atom.numpy(), 1, constant_values=True)
-    gap = (counts == 0) & atom[:-2] & atom[2:]
-    continuous = ~atom[1:-1] & ~gap
-    masses = np.where(gap, 0.01, counts)
-    if continuous.any():
-        masses[continuous] = max(1.0, counts[continuous].mean())
+    continuous = _is_continuous(counts, bins)
+    masses = np.maximum(counts, 0.01)
+    order = np.arange(continuous.sum())
+    near = np.exp(-(((order - order[:, None]) / _SMOOTHING_BINS) ** 2) / 2)
+    masses[continuous] = near @ masses[continuous] / near.sum(axis=1)
     return masses / masses.sum()
+
+
+def even_positions(counts: Floats, bins: Bins) -> Floats:
+    """Each bin's centre `[K]` in [0, 1]: evenly spaced, with no room for the empty gaps."""
+    spans = (_is_continuous(counts, bins) | bins.is_atom.numpy()).astype(np.float64)
+    return (spans.cumsum() - spans / 2) / spans.sum()
+
+
+def _is_continuous(counts: Floats, bins: Bins) -> NDArray[np.bool_]:
+    atom = np.pad(bins.is_atom.numpy(), 1, constant_values=True)
+    return ~atom[1:-1] & ~((counts == 0) & atom[:-2] & atom[2:])
 
 
 def _atoms(y: Floats) -> Floats:

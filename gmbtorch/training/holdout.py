@@ -44,8 +44,8 @@ class Holdout:
         if excess.isfinite().all() and (self.least_costs is None or excess.mean() < 0):
             self.least_costs, excess = costs, torch.zeros_like(costs)
         # The held-out loss is noisy, and more steps usually help: a later state is preferred
-        # unless it is worse than the best by more than a standard error.
-        if excess.mean() <= excess.std() / math.sqrt(len(excess)):
+        # unless it is worse than the best by more than half a standard error.
+        if excess.mean() <= excess.std() / math.sqrt(len(excess)) / 2:
             self.best_state, self.stale_checks = snapshot(module.learner), 0
         else:
             self.stale_checks += 1

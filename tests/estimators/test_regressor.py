@@ -116,3 +116,11 @@ def test_a_target_over_twelve_orders_of_magnitude():
 def test_a_table_too_wide_for_embeddings():
     X = np.random.default_rng(0).normal(size=(100, 1)).repeat(600, axis=1)
     assert fit(X, X[:, 0]).score(X, X[:, 0]) > 0.8
+
+
+def test_rare_amounts_keep_their_mean():
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(3000, 4))
+    y = (rng.random(3000) < 1 / (1 + np.exp(2.5 - X[:, 0]))) * rng.exponential(100, 3000)
+    model = gmb.GeoMedRegressor(n_rounds=5, monitor=None, random_state=0).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.2)

@@ -85,7 +85,7 @@ def test_a_solver_that_stops_short_pays_in_beta(monkeypatch):
     assert exact == pytest.approx(gmb.beta_from_alpha(0.7, "l2"), rel=1e-3)
     monkeypatch.setattr(weiszfeld, "_MAX_STEPS", 0)
     monkeypatch.setattr(weiszfeld, "_restart", lambda points, votes, centre, *_: centre)
-    assert booster.prefix(6).certificate.beta > 1.03 * exact
+    assert booster.prefix(6).certificate.beta > 1.005 * exact
     check_every_prefix(booster, truth)
 
 

@@ -65,7 +65,7 @@ def test_resumes_from_lightnings_checkpoint_of_a_round_that_ended_early(tmp_path
 
 def test_a_checkpoint_from_within_a_round_is_refused(tmp_path):
     saver = ModelCheckpoint(tmp_path, filename="step", every_n_train_steps=30)
-    boost(extra=[saver], trainer={"enable_checkpointing": True}, n_rounds=1)
+    boost(extra=[saver], trainer={"enable_checkpointing": True}, n_rounds=1, holdout=0)
     with pytest.raises(ValueError, match="within a round"):
         boost(ckpt_path=tmp_path / "step.ckpt")
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gmbtorch.maths.geometry import Geometry
-from gmbtorch.model.binning import Bounds, fit_bins, reference_masses
+from gmbtorch.model.binning import Bounds, even_positions, fit_bins, smoothed_histogram
 from gmbtorch.model.bins import Bins
 from gmbtorch.model.distribution import BinnedDistribution
 from gmbtorch.model.targets.base import Target, floored_softmax, refuse_rows
@@ -19,22 +19,23 @@ from gmbtorch.model.targets.base import Target, floored_softmax, refuse_rows
 class Outcomes(Target):
     """A softmax over bins. `Outcomes.from_values(y)` chooses them.
 
-    A bin's logit is its log reference mass, plus a location-scale kernel, plus a free shape.
+    A bin's logit is its log mass over all rows, plus a location-scale kernel, plus a free shape.
     The kernel is sharp on few rows; the shape, smooth bumps and a term for each point mass, lets
-    many rows give skew and several modes. Both live on the bins' reference quantiles, so the
-    learner never meets the scale of `y`.
+    many rows give skew and several modes. Both live on the bins' positions, so the learner
+    never meets the scale of `y`.
 
     Args:
         edges, tail_scales: As in `Bins`.
-        masses: `[K]`, the reference mass of each bin.
+        masses: `[K]`, each bin's mass over all rows.
+        positions: `[K]`, each bin's place in [0, 1].
         n_bumps: How many bumps make the free shape.
     """
 
     kind = "outcomes"
     scores = ("crps", "log")
-    shrinkage = 0.25
+    shrinkage = 0.05  # Weights that depend on a drawn outcome tilt the density to its tails.
     one_hot = True
-    positions: Tensor
+    places: Tensor
     log_masses: Tensor
     shapes: Tensor
 
@@ -43,21 +44,22 @@ class Outcomes(Target):
         edges: Sequence[float | str],
         tail_scales: Sequence[float],
         masses: Sequence[float],
+        positions: Sequence[float],
         n_bumps: int = 16,
     ) -> None:
         super().__init__()
         # Not a buffer, which a cast such as `.float()` would round.
         self.bins = Bins([float(edge) for edge in edges], tail_scales)
-        self.masses, self.n_bumps = list(masses), n_bumps
+        self.masses, self.positions, self.n_bumps = list(masses), list(positions), n_bumps
 
         mass = torch.tensor(self.masses, dtype=torch.float64, device="cpu")
-        quantile = mass.cumsum(0) - mass / 2
+        position = mass.new_tensor(self.positions)
         centres = torch.linspace(0, 1, n_bumps, device="cpu")
-        bumps = (-((quantile - centres[:, None]) * n_bumps).square() / 2).exp()
+        bumps = (-((position - centres[:, None]) * n_bumps).square() / 2).exp()
         atoms = self.bins.is_atom.nonzero() == torch.arange(len(mass), device="cpu")
         shapes = torch.cat([bumps, atoms])
-        positions = (quantile - 0.5) * math.sqrt(12)  # Unit variance under the reference.
-        self.register_buffer("positions", positions.float(), persistent=False)
+        places = (position - 0.5) * math.sqrt(12)  # About unit variance.
+        self.register_buffer("places", places.float(), persistent=False)
         self.register_buffer("log_masses", mass.log().float(), persistent=False)
         self.register_buffer("shapes", shapes.float(), persistent=False)
         self.d, self.out_features = len(mass), 2 + len(shapes)
@@ -70,14 +72,17 @@ class Outcomes(Target):
         values = np.array(y, dtype=np.float64)
         _check_numbers(torch.from_numpy(values))
         bins = fit_bins(values, n_bins, bounds)
-        counts = bins.locate(torch.from_numpy(values)).bincount(minlength=len(bins))
-        masses = reference_masses(counts.double().numpy(), bins)
-        return cls(bins.edges.tolist(), bins.tail_scales, masses.tolist())
+        counts = (
+            bins.locate(torch.from_numpy(values)).bincount(minlength=len(bins)).double().numpy()
+        )
+        masses, positions = smoothed_histogram(counts, bins), even_positions(counts, bins)
+        return cls(bins.edges.tolist(), bins.tail_scales, masses.tolist(), positions.tolist())
 
     def forward(self, raw: Tensor) -> Tensor:
         with torch.autocast(raw.device.type, enabled=False):
             location, sharpness, shape = raw.to(self.shapes.dtype).tensor_split([1, 2], dim=-1)
-            offsets = (self.positions - location) * (2 * sharpness).clamp_max(10).exp()
+            # An output of zero gives a wide kernel, and so nearly the unconditional law.
+            offsets = (self.places - location) * (2 * sharpness - 1.5).clamp_max(10).exp()
             # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
             kernel = (offsets.square() + 4).sqrt()
             return floored_softmax(torch.addmm(self.log_masses, shape, self.shapes) - 2 * kernel)
@@ -112,6 +117,7 @@ class Outcomes(Target):
             "edges": edges,
             "tail_scales": self.bins.tail_scales,
             "masses": self.masses,
+            "positions": self.positions,
             "n_bumps": self.n_bumps,
         }
 

@@ -61,7 +61,7 @@ class Labels(_Softmax):
     kind = "labels"
     geometries = ("hellinger", "tv", "kl", "vote")
     scores = ("log",)
-    shrinkage = 0.25
+    shrinkage = 0.05  # More would inflate the probabilities of rare classes.
     one_hot = True
 
     def __init__(self, n_classes: int, classes: Sequence[Any] | None = None) -> None:
