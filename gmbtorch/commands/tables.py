@@ -69,6 +69,8 @@ def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]
         raise FileNotFoundError(f"{source} is not a file, nor one of {list(DATASETS)}")
     if path.stat().st_size == 0:
         raise ValueError(f"{source} is empty")
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise ValueError(f"cannot read {path.suffix} workbooks: save {source} as xlsx or CSV")
     readers = {".xlsx": _read_workbook, ".parquet": _read_parquet}
     try:
         table = readers.get(path.suffix.lower(), _read_text)(path, options, is_text)

@@ -16,7 +16,10 @@ def fit(X, y, **options):
 def test_learns_from_every_kind_of_column(regressor, shop):
     X, y = (part[450:] for part in shop)
     law = regressor.predict_dist(X)
-    assert law.crps(y).mean() < 0.33  # Ignoring any one column gives over 0.33.
+    assert law.crps(y).mean() < 0.33
+    for column in X:
+        shuffled = X.assign(**{column: X[column].array[::-1]})
+        assert regressor.predict_dist(shuffled).crps(y).mean() > 1.1 * law.crps(y).mean()
     assert 0.8 < gmb.metrics.IntervalCoverage(0.9)(law, y) < 0.99
 
 

@@ -54,7 +54,9 @@ def test_no_shrinkage_means_equal_weights_and_votes():
 def test_learners_learn_from_every_surrogate(surrogate, geometry):
     data = share_data(steps_per_round=80)
     booster = boost(data, surrogate=surrogate, geometry=geometry, n_rounds=2)
-    assert (member_divergences(booster, data).mean(0) < 0.16).all()  # A constant gets 0.28.
+    truth = data.train.dataset.tensors[1]
+    constant = gmb.divergences.hellinger(truth, truth.mean(0)).mean().item()
+    assert (member_divergences(booster, data).mean(0) < 0.7 * constant).all()
 
 
 def test_a_perfect_member_is_the_ensemble():
