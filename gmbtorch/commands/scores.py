@@ -76,9 +76,8 @@ def _comparable(model: GeoMedEstimator, points: Tensor, y: pd.DataFrame) -> tupl
 
 
 def _mean_point(target: Target, y: Tensor) -> Tensor:
-    total = torch.stack([target.encode(part).double().sum(0) for part in y.split(_CHUNK_ROWS)]).sum(
-        0
-    )
+    sums = [target.encode(part).double().sum(0) for part in y.split(_CHUNK_ROWS)]
+    total = torch.stack(sums).sum(0)
     if not target.one_hot:
         return total / len(y)
     smoothed = total + 0.1  # An empty bin would ruin the log score.

@@ -10,7 +10,8 @@ from torch import Tensor
 from gmbtorch.maths.boostability import beta_from_alpha, betas, kl_factor
 from gmbtorch.maths.geometry import get_geometry
 from gmbtorch.maths.median import geometric_median
-from gmbtorch.maths.radii import VOTE_TIE, disagreement_radius
+from gmbtorch.maths.radii import disagreement_radius
+from gmbtorch.maths.steps import VOTE_TIE
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-# Sums of votes this close are a tie; otherwise the order of summation would break it.
-_TIE = 1e-12
+from gmbtorch.maths.steps import VOTE_TIE
 
 
 class _Quantiles:
@@ -34,7 +33,9 @@ class _Quantiles:
 
     def box(self, level: Tensor) -> tuple[Tensor, Tensor]:
         """The least and the greatest `level`-quantile of each coordinate, both `[n, d]`."""
-        below, above = ((level + shift).clamp(_TIE, 1 - _TIE) for shift in (-_TIE, _TIE))
+        below, above = (
+            (level + shift).clamp(VOTE_TIE, 1 - VOTE_TIE) for shift in (-VOTE_TIE, VOTE_TIE)
+        )
         return self.values_at(self.find(below)), self.values_at(self.find(above))
 
 
@@ -53,8 +54,8 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
     low, high = votes.new_zeros(len(votes)), votes.new_ones(len(votes))
     # The quantiles' sum only jumps at cumulative votes, so each bisection snaps to the next one
     # and the search ends on the jump across 1 itself, in about log2(T d) steps.
-    while (searching := high - low > _TIE).any():
-        index = quantiles.find(((low + high) / 2).clamp_max(1 - _TIE / 2))
+    while (searching := high - low > VOTE_TIE).any():
+        index = quantiles.find(((low + high) / 2).clamp_max(1 - VOTE_TIE / 2))
         reached = quantiles.values_at(index).sum(-1) >= 1
         previous_jump, next_jump = quantiles.jumps_around(index)
         high = torch.where(searching & reached, previous_jump, high)

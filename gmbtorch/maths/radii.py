@@ -4,9 +4,7 @@ import torch
 from torch import Tensor
 
 from gmbtorch.maths.boostability import betas
-
-# Sums of votes this close are a tie, which must never count as a majority.
-VOTE_TIE = 1e-12
+from gmbtorch.maths.steps import VOTE_TIE
 
 
 def disagreement_radius(distances: Tensor, votes: Tensor, alpha: float) -> Tensor:

@@ -5,6 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+# Sums of votes this close are a tie: otherwise the order of summation would decide a majority.
+VOTE_TIE = 1e-12
+
 
 def indicator_step(log_weights: Tensor, missed: Tensor, alpha: float) -> float:
     """The line search in closed form, for the cost that is 1 on the `missed` rows and else 0.

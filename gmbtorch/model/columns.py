@@ -23,7 +23,7 @@ _CODE = r"0\d+"
 
 
 def kind_of(column: pd.Series) -> Kind:
-    """The column's kind. Text that is mostly numbers or dates is refused, never made categories."""
+    """The column's kind. Text that is mostly numbers or dates counts as those, not categories."""
     held = infer_dtype(column)
     if held == "categorical":
         return "category"

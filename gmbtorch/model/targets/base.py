@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import Geometry
@@ -68,6 +69,11 @@ def at_least_single(raw: Tensor) -> Tensor:
 
 def floored_softmax(logits: Tensor) -> Tensor:
     return at_least_single(logits).softmax(-1) + PROBABILITY_FLOOR
+
+
+def corners(index: Tensor, d: int) -> Tensor:
+    """The simplex's corners `[n, d]` with these numbers `[n]`."""
+    return torch.zeros(len(index), d, device=index.device).scatter_(1, index[:, None], 1.0)
 
 
 def check_vectors(y: Tensor, d: int) -> None:

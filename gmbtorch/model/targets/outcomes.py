@@ -13,7 +13,7 @@ from gmbtorch.maths.geometry import Geometry
 from gmbtorch.model.binning import Bounds, even_positions, fit_bins, smoothed_histogram
 from gmbtorch.model.bins import Bins
 from gmbtorch.model.distribution import BinnedDistribution
-from gmbtorch.model.targets.base import Target, floored_softmax, refuse_rows
+from gmbtorch.model.targets.base import Target, corners, floored_softmax, refuse_rows
 
 
 class Outcomes(Target):
@@ -88,9 +88,7 @@ class Outcomes(Target):
             return floored_softmax(torch.addmm(self.log_masses, shape, self.shapes) - 2 * kernel)
 
     def encode(self, y: Tensor) -> Tensor:
-        index = self.bins.to(y.device).locate(y)
-        points = torch.zeros(len(y), len(self.bins), device=y.device)
-        return points.scatter_(1, index[:, None], 1.0)
+        return corners(self.bins.to(y.device).locate(y), self.d)
 
     def check(self, y: Tensor) -> None:
         _check_numbers(y)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gmbtorch.maths.divergences import kl
 from gmbtorch.maths.geometry import Geometry
-from gmbtorch.model.targets.base import Target, check_vectors, floored_softmax, refuse_rows
+from gmbtorch.model.targets.base import Target, check_vectors, corners, floored_softmax, refuse_rows
 
 
 class _Softmax(Target):
@@ -78,8 +77,7 @@ class Labels(_Softmax):
         return super().config() | {"classes": self.classes}
 
     def encode(self, y: Tensor) -> Tensor:
-        points = torch.zeros(len(y), self.out_features, device=y.device)
-        return points.scatter_(1, y.long()[:, None], 1.0)
+        return corners(y.long(), self.d)
 
     def check(self, y: Tensor) -> None:
         if y.ndim != 1:
