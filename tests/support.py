@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 import gmbtorch as gmb
 
-QUICK = {"n_rounds": 3, "steps_per_round": 40, "random_state": 0}
+QUICK = {"preset": "fast", "n_rounds": 3, "steps_per_round": 40, "random_state": 0}
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),

@@ -21,7 +21,7 @@ class RoundProgress(Callback):
         self.bar = Progress(
             label, BarColumn(), TimeElapsedColumn(), console=console, transient=True
         )
-        self.task = self.bar.add_task("", total=self.booster.n_rounds)
+        self.task = self.bar.add_task("", total=int(self.booster.n_rounds))
         self.bar.start()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:

@@ -42,6 +42,7 @@ class GeoMedEstimator(TableOptions, BaseEstimator, ABC):
         ensemble_: The `BoostedEnsemble`.
         history_: A frame with a row for each round.
         stop_reason_: Why the rounds ended.
+        tuned_params_: What the preset and the pilots chose. Set as options, it repeats the fit.
     """
 
     _conformal_scores: Tensor | None
@@ -92,7 +93,9 @@ class GeoMedEstimator(TableOptions, BaseEstimator, ABC):
             x, weights = torch.from_numpy(encoder(rows.X)), torch.from_numpy(rows.weights)
             return Encoded(x, self.convert_y(rows.y, target), weights)
 
-        booster = boost(self, target, encode(train), val and encode(val), callbacks, checkpoint_dir)
+        rows = encode(train), val and encode(val)
+        booster, used = boost(self, target, *rows, callbacks, checkpoint_dir)
+        self.tuned_params_ = used.changes_from(self)
         names = list(train.y.columns)
         self._set_fitted(booster.ensemble, encoder, names, booster.history, booster.stop_reason)
         return self
@@ -138,6 +141,7 @@ class GeoMedEstimator(TableOptions, BaseEstimator, ABC):
             tensors["conformal_scores"] = self._conformal_scores
         document["estimator"] = {
             "params": self.plain_options(),
+            "tuned_params": self.tuned_params_,
             "columns": self.encoder_.config(),
             "target_names": self.target_names_,
             "history": self._history,
@@ -149,9 +153,10 @@ class GeoMedEstimator(TableOptions, BaseEstimator, ABC):
     def from_saved(cls, ensemble: BoostedEnsemble, tensors: State, saved: dict[str, Any]) -> Self:
         """The inverse of `save`."""
         model, blueprint = cls(**saved["params"]), ensemble.blueprint
-        model.learner = blueprint.name if blueprint.built_in else blueprint.factory
-        sizes = ("in_features", "out_features")
-        model.learner_args = {k: v for k, v in blueprint.arguments.items() if k not in sizes}
+        if not blueprint.built_in:
+            model.learner, sizes = blueprint.factory, ("in_features", "out_features")
+            model.learner_args = {k: v for k, v in blueprint.arguments.items() if k not in sizes}
+        model.tuned_params_ = saved["tuned_params"]
         encoder = TableEncoder.from_config(saved["columns"])
         model._set_fitted(
             ensemble, encoder, saved["target_names"], saved["history"], saved["stop_reason"]

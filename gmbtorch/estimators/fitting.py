@@ -1,6 +1,7 @@
 """An estimator's fit, through the same callback that users drive themselves."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
@@ -14,17 +15,22 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from gmbtorch.estimators.options import TableOptions, resolve_accelerator
+from gmbtorch.estimators.screening import related
+from gmbtorch.estimators.tuning import Trial, tune
+from gmbtorch.model.calibration import calibrated_scores
 from gmbtorch.model.storage import PathLike, to_json
 from gmbtorch.model.targets import Target
 from gmbtorch.training.callback import GeoMedBoost
-from gmbtorch.training.checks import check_number
 from gmbtorch.training.data import BoostingData
 from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.options import BoostingOptions
 from gmbtorch.training.quiet import fit_quietly
+from gmbtorch.training.rounds import NoUsableMemberError
 
 _LEAST_VALIDATION_ROWS = 5
 _MOST_VALIDATION_ROWS = 20_000
+_PILOT_FRACTION = 0.25
+_LEAST_PILOT_STEPS = 150
 
 
 class Encoded(NamedTuple):
@@ -36,24 +42,52 @@ class Encoded(NamedTuple):
 
 
 def boost(
-    options: TableOptions,
+    given: TableOptions,
     target: Target,
     train: Encoded,
     val: Encoded | None,
     callbacks: Sequence[Callback],
     checkpoint_dir: PathLike | None,
+) -> tuple[GeoMedBoost, TableOptions]:
+    """The finished callback, with its ensemble on the device, and the options that it ran with."""
+    given.resolve(target)  # Refuses a wrong option before any pilot runs.
+    options = given.replace(random_state=(seed := given.draw_seed()))
+    pilot_train, pilot_val = (train, val) if val else _split(train, _PILOT_FRACTION, seed)
+    screen = partial(related, pilot_train.x, pilot_train.y, target)
+    options = tune(
+        options, target, train.x, partial(_pilot, target, pilot_train, pilot_val), screen
+    )
+    if val is None:
+        train, val = _split(train, options.validation_share(target), seed)
+
+    checkpoint = None
+    if checkpoint_dir is not None:
+        # Named after all that decides the result, so that runs can never be mixed.
+        digest = hashlib.sha256(to_json([options.plain_options(), target.config()]).encode())
+        for tensor in (*train, *(val or ())):
+            digest.update(tensor.contiguous().numpy().data)
+        checkpoint = Path(checkpoint_dir) / f"checkpoint-{digest.hexdigest()[:16]}.ckpt"
+    booster = _run(options, target, train, val, callbacks, checkpoint)
+    if checkpoint is not None:
+        checkpoint.unlink()
+    return booster, options
+
+
+def _run(
+    options: TableOptions,
+    target: Target,
+    train: Encoded,
+    val: Encoded | None = None,
+    callbacks: Sequence[Callback] = (),
+    checkpoint: Path | None = None,
 ) -> GeoMedBoost:
-    """Run the rounds. The finished callback's ensemble is on the device that they ran on."""
-    booster = GeoMedBoost(**{f.name: getattr(options, f.name) for f in fields(BoostingOptions)})
-    booster.random_state = seed = options.draw_seed()
-    if val is None and options.monitor is not None:
-        train, val = _split(train, options.validation_fraction, seed)
-    blueprint = options.blueprint()
+    rounds = {field.name: getattr(options, field.name) for field in fields(BoostingOptions)}
+    booster, blueprint = GeoMedBoost(**rounds, checkpoint=checkpoint), options.blueprint()
     module = BoostingModule(
         partial(blueprint.factory, **blueprint.arguments),
         target=target,
-        learning_rate=options.learning_rate,
-        weight_decay=options.weight_decay,
+        learning_rate=float(options.learning_rate),
+        weight_decay=float(options.weight_decay),
     )
     data = BoostingData(
         TensorDataset(train.x, train.y),
@@ -63,29 +97,42 @@ def boost(
         sample_weight=train.weights,
         val_weight=val.weights if val else None,
     )
-
-    checkpoint = None
-    if checkpoint_dir is not None:
-        # Named after all that decides the result, so that runs can never be mixed.
-        digest = hashlib.sha256(to_json([options.plain_options(), target.config(), seed]).encode())
-        for tensor in (*train, *(val or ())):
-            digest.update(tensor.contiguous().numpy().data)
-        checkpoint = Path(checkpoint_dir) / f"checkpoint-{digest.hexdigest()[:16]}.ckpt"
-    booster.checkpoint = checkpoint
     resume_from = checkpoint if checkpoint and checkpoint.exists() else None
     accelerator = resolve_accelerator(options.accelerator)
     device = fit_quietly(
         module, data, [booster, *callbacks], accelerator, options.devices, resume_from
     )
     booster.ensemble.to(device)
-    if checkpoint is not None:
-        checkpoint.unlink()
     return booster
 
 
+def _pilot(target: Target, train: Encoded, val: Encoded | None, options: TableOptions) -> Trial:
+    """Train one member briefly, and score it on `val`."""
+    assert val is not None
+    steps = int(options.steps_per_round)
+    brief = options.replace(
+        steps_per_round=min(steps, max(steps // 3, _LEAST_PILOT_STEPS)),
+        n_rounds=1,
+        shrinkage=0.0,
+        geometry="auto",
+        calibrate=False,
+    )
+    try:
+        ensemble = _run(brief, target, train).ensemble
+    except NoUsableMemberError:
+        return Trial(options, torch.full_like(val.weights, math.inf), math.inf)
+    x, y, weights = (tensor.to(ensemble.votes.device) for tensor in val)
+    points, truth = ensemble(x), ensemble.target.encode(y).double()
+    left, total = (
+        weights @ ensemble.space.divergence(truth, guess.double()).square()
+        for guess in (points, (weights / weights.sum()) @ truth)
+    )
+    scores = weights * calibrated_scores(ensemble.target, points, y, weights)
+    return Trial(options, scores, float(left / total))
+
+
 def _split(rows: Encoded, fraction: float, seed: int) -> tuple[Encoded, Encoded | None]:
-    """Training and validation rows. Too few to tell prefixes apart are better trained on."""
-    check_number("validation_fraction", fraction, least=0, below=1)
+    """Training and validation rows. Too few to tell models apart are better trained on."""
     size = min(int(fraction * len(rows.x)), _MOST_VALIDATION_ROWS)
     if size < _LEAST_VALIDATION_ROWS:
         return rows, None

@@ -1,14 +1,33 @@
 """The options of the table estimators."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from gmbtorch.model.blueprint import Blueprint, plain_values
 from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
-from gmbtorch.training.checks import check_choice
-from gmbtorch.training.options import BoostingOptions
+from gmbtorch.model.targets import Target
+from gmbtorch.training.checks import check_choice, check_integer, check_number
+from gmbtorch.training.options import DEFAULT_ROUNDS, BoostingOptions, Resolved
+
+Auto = Literal["auto"]
+
+
+class Preset(NamedTuple):
+    """`effort` scales the default steps for a member. `pilots` tune the rest to the data."""
+
+    n_rounds: int
+    effort: float
+    pilots: bool
+    learner_args: dict[str, Any]
+
+
+PRESETS = {
+    "fast": Preset(3, 0.5, False, {"n_branches": 2}),
+    "balanced": Preset(DEFAULT_ROUNDS, 1.0, True, {}),
+    "best": Preset(12, 1.5, True, {"width": 192}),
+}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -16,29 +35,69 @@ class TableOptions(BoostingOptions):
     """How members are trained on a table.
 
     Args:
+        preset: Trades time for accuracy: "fast", "balanced" or "best".
         learner: A module class that takes `in_features` and `out_features`, or a built-in's name.
         learner_args: Further arguments for the learner.
-        learning_rate: AdamW's peak rate.
-        weight_decay: AdamW's weight decay.
-        batch_size: Rows in a step; by default it follows from the number of rows.
-        steps_per_round: The most steps for a member; by default it follows from the rows too.
+        learning_rate: The optimiser's peak rate. "auto" lets short pilot fits choose.
+        weight_decay: As in AdamW. "auto" lets the pilots choose.
+        batch_size: Rows in a step. "auto" follows from the number of rows.
+        steps_per_round: The most steps for a member. "auto" follows from the rows and the preset.
         validation_fraction: Without an `eval_set`, the share of rows that picks the prefix.
+            "auto" is 0.1 where a later member could do harm, and else none.
         accelerator: "cpu", "cuda", or "auto" for CUDA where there is one.
         devices: 1, or a list with the number of one GPU.
     """
 
+    preset: Literal["fast", "balanced", "best"] = "balanced"
     learner: str | LearnerFactory = DEFAULT_LEARNER
     learner_args: dict[str, Any] | None = None
-    learning_rate: float = 7e-3
-    weight_decay: float = 0.2
-    batch_size: int | None = None
-    steps_per_round: int | None = None
-    validation_fraction: float = 0.1
+    learning_rate: float | Auto = "auto"
+    weight_decay: float | Auto = "auto"
+    batch_size: int | Auto = "auto"
+    steps_per_round: int | Auto = "auto"
+    validation_fraction: float | Auto = "auto"
     accelerator: str = "auto"
     devices: int | list[int] = 1
 
     def blueprint(self) -> Blueprint:
         return Blueprint.of(self.learner, **(self.learner_args or {}))
+
+    def resolve(self, target: Target) -> Resolved:
+        check_choice("preset", self.preset, PRESETS)
+        for name in ("batch_size", "steps_per_round"):
+            if getattr(self, name) != "auto":
+                check_integer(name, getattr(self, name), least=1)
+        if self.validation_fraction != "auto":
+            check_number("validation_fraction", self.validation_fraction, least=0, below=1)
+        return super().resolve(target)
+
+    def replace(self, **changes: Any) -> "TableOptions":
+        """These options alone, without an estimator's own, and with `changes`."""
+        options = {field.name: getattr(self, field.name) for field in fields(TableOptions)}
+        return TableOptions(**options | changes)
+
+    def filled(self, learner_args: dict[str, Any] | None = None, **choices: Any) -> "TableOptions":
+        """With these choices wherever an option is "auto", or a learner's argument is not given."""
+        blueprint = self.blueprint()
+        return self.replace(
+            **{name: value for name, value in choices.items() if getattr(self, name) == "auto"},
+            learner_args=(learner_args or {}) | blueprint.arguments,
+        )
+
+    def changes_from(self, other: "TableOptions") -> dict[str, Any]:
+        """The options that differ from `other`'s, as JSON values."""
+        before = other.plain_options()
+        return {name: now for name, now in self.plain_options().items() if now != before[name]}
+
+    def validation_share(self, target: Target) -> float:
+        """Gently reweighted fresh members can only help, so then no row is set aside."""
+        resolved = self.resolve(target)
+        if resolved.monitor is None:
+            return 0.0
+        if self.validation_fraction != "auto":
+            return self.validation_fraction
+        forceful = self.start == "warm" or resolved.shrinkage * resolved.n_rounds > 2
+        return 0.1 if forceful or self.monitor != "auto" else 0.0
 
     def plain_options(self) -> dict[str, Any]:
         """The options as JSON values, with code named but left out."""

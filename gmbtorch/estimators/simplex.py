@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.inputs import as_matrix
 from gmbtorch.model.targets import Distributions, Target
 
 
@@ -32,4 +33,4 @@ class GeoMedSimplexRegressor(GeoMedEstimator):
             raise ValueError(
                 "y must have a column for each share: for one number use GeoMedRegressor"
             )
-        return Distributions(y.shape[1])
+        return Distributions.from_values(as_matrix(y))

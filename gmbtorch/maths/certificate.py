@@ -1,6 +1,7 @@
 """Theorem 12, checked on the rows that a model was boosted on."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from gmbtorch.maths.median import geometric_median
 from gmbtorch.maths.radii import disagreement_radius
 from gmbtorch.maths.steps import VOTE_TIE
 
+_ROUNDING_ROOM = 1 + 1e-5
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -23,12 +26,12 @@ class Certificate:
 
     Attributes:
         radius: `beta * epsilon`, in the geometry's divergence.
-        exceedance: The share of rows whose median lies beyond the radius.
+        exceedance: The share of rows whose prediction lies beyond the radius.
         margin_bound: The share on which at most `alpha` of the vote is within `epsilon`. The
             other rows stay inside the radius even if `gamma / 2` of the vote moves anywhere.
         product_bound: The product of the rounds' potentials, for the steps as applied.
         epsilon: The largest of the members' epsilons.
-        beta: For `alpha - gamma / 2`, and enlarged where the solver's residual demands it.
+        beta: For `alpha - gamma / 2`, and enlarged where the solver or the calibration demands it.
         rows: How many rows it covers.
         diameter: The largest divergence that any prediction could have.
     """
@@ -85,10 +88,17 @@ class Claim(NamedTuple):
             one_hot=self.one_hot,
         )
 
-    def examine(self, members: Tensor, votes: Tensor, truth: Tensor) -> Tensor:
+    def examine(
+        self,
+        members: Tensor,
+        votes: Tensor,
+        truth: Tensor,
+        calibrate: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
         """`[n, 3]`: each row's error, its hitting vote, and the beta that its solution proves.
 
-        `members` is `[n, T, d]`, `votes` `[T]` and `truth` `[n, d]`.
+        `members` is `[n, T, d]`, `votes` `[T]` and `truth` `[n, d]`. The prediction is the
+        median, or `calibrate` of it.
         """
         space = get_geometry(self.geometry)
         median, residual = geometric_median(members, votes, self.geometry, return_residual=True)
@@ -108,7 +118,10 @@ class Claim(NamedTuple):
             )
             if self.geometry == "kl":
                 beta = beta * kl_factor(space.ratio_bound(self.d))
-        return torch.stack([space.divergence(truth, median), hit_vote, beta], dim=1)
+        error = space.divergence(truth, calibrate(median) if calibrate else median)
+        if calibrate:  # The theorem ends at the median, so the radius must grow to fit.
+            beta = beta.maximum(error / self.epsilon * _ROUNDING_ROOM)
+        return torch.stack([error, hit_vote, beta], dim=1)
 
     def certify(self, examined: Tensor, weights: Tensor, product_bound: float) -> Certificate:
         """From `examine` of every row, and the rows' `weights` `[n]` before boosting."""

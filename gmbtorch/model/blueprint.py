@@ -135,7 +135,8 @@ class Blueprint:
             ) from error
         expected = [len(example), self.arguments["out_features"]]
         found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        if found != expected:
+        has_branches = isinstance(output, Tensor) and output.ndim == 3
+        if (found[::2] if has_branches else found) != expected:
             raise ValueError(
                 f"learner {self.name} must return [batch, out_features] = {expected}, got {found}"
             )

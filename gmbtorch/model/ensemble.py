@@ -16,7 +16,7 @@ from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.storage import PathLike, write_model
 from gmbtorch.model.targets import TARGETS, Target
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 1024
 
 
 class BoostedEnsemble(nn.Module):
@@ -27,6 +27,7 @@ class BoostedEnsemble(nn.Module):
         votes: `[T]`, summing to 1.
         target: The head that turns a learner's output into a point.
         alpha: The share of the vote that boosting aimed to put on the truth.
+        sharpness: The calibration that follows the median. 1 leaves the median as it is.
         certificate: What is proven about the boosted rows, if anything.
     """
 
@@ -48,6 +49,7 @@ class BoostedEnsemble(nn.Module):
         self.target = target
         self.median = GeometricMedian(geometry)
         self.alpha = alpha
+        self.sharpness = 1.0
         self.certificate: Certificate | None = None
         self.eval()
 
@@ -57,15 +59,22 @@ class BoostedEnsemble(nn.Module):
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
-        """The median of the members' points: `[batch, ...]` -> `[batch, d]`."""
-        chunks = x.split(_CHUNK_ROWS)
-        return torch.cat([self.median(self.member_points(rows), self.votes) for rows in chunks])
+        """The calibrated median of the members' points: `[batch, ...]` -> `[batch, d]`."""
+        medians = (self.median(self.member_points(r), self.votes) for r in x.split(_CHUNK_ROWS))
+        return torch.cat([self.calibrate(median) for median in medians])
+
+    def calibrate(self, points: Tensor) -> Tensor:
+        """Points `[batch, d]` at the ensemble's `sharpness`."""
+        if self.sharpness == 1:
+            return points
+        return self.space.floored(self.target.sharpen(points, self.sharpness))
 
     @torch.no_grad()
     def member_points(self, x: Tensor) -> Tensor:
         """Each member's point: `[batch, ...]` -> `[batch, T, d]`."""
         raw = torch.stack([member(x) for member in self.members], dim=1)
-        return self.space.floored(self.target(raw.flatten(0, 1))).unflatten(0, raw.shape[:2])
+        points = self.target.member_points(raw.flatten(0, 1))
+        return self.space.floored(points).unflatten(0, raw.shape[:2])
 
     def disagreement(self, x: Tensor) -> Tensor:
         """`[batch]`: the radius around the median that holds over `1 - alpha` of the vote."""
@@ -92,6 +101,7 @@ class BoostedEnsemble(nn.Module):
             "target": {"kind": self.target.kind, "arguments": self.target.config()},
             "geometry": self.median.geometry,
             "alpha": self.alpha,
+            "sharpness": self.sharpness,
             "certificate": self.certificate and asdict(self.certificate),
         }
         return snapshot(self), {"ensemble": description}
@@ -107,6 +117,7 @@ class BoostedEnsemble(nn.Module):
         blueprint = Blueprint.from_config(description["learner"], learner)
         geometry, alpha = description["geometry"], description["alpha"]
         ensemble = cls(blueprint, states, tensors["votes"], target, geometry, alpha)
+        ensemble.sharpness = description["sharpness"]
         ensemble.certificate = description["certificate"] and Certificate(
             **description["certificate"]
         )

@@ -1,5 +1,6 @@
 """Turn a table into the standardised matrix that learners take."""
 
+import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
@@ -13,18 +14,27 @@ from gmbtorch.model.columns import Kind, as_dates, as_labels, as_numbers, kind_o
 Matrix = NDArray[np.floating]
 
 _MAX_LEVELS = 256
+_NORMAL_RANGE = 2.56  # From a normal law's first decile to its last, in standard deviations.
+_WIDE_RATIO = 3  # Of those deciles. Below it the log is nearly linear.
 _DAY = 86_400.0
 _PERIODS = [_DAY, 7 * _DAY, 365.2425 * _DAY]
 
 
 @dataclass
 class NumberEncoder:
-    """Robustly standardised, with outliers drawn in; and a flag if training had gaps."""
+    """Robustly standardised, with outliers drawn in; and a flag if training had gaps.
+
+    A positive column of wide range also gives its log, in which products and ratios are sums.
+
+    Attributes:
+        log: For such a column, the least value in training, and the log's centre and scale.
+    """
 
     kind: ClassVar[Kind] = "number"
     centre: float
     scale: float  # Zero for a constant, about which nothing can be learned.
     flag_missing: bool
+    log: list[float] | None = None
     missing_markers: list[float] = field(default_factory=list)
 
     @classmethod
@@ -34,17 +44,23 @@ class NumberEncoder:
         if len(present) == 0:
             return cls(0.0, 0.0, False)
         least, low, centre, high, most = np.quantile(present, [0, 0.1, 0.5, 0.9, 1]).tolist()
-        deviation = (high - low) / 2.56  # The standard deviation, were it normal.
+        deviation = (high - low) / _NORMAL_RANGE
         if deviation == 0 and most > least:
             deviation = float(np.median(np.abs(present[present != centre] - centre)))
-        return cls(centre, deviation, len(present) < len(values))
+        log = None
+        if least > 0 and high > _WIDE_RATIO * low:
+            log = [least, math.log(centre), (math.log(high) - math.log(low)) / _NORMAL_RANGE]
+        return cls(centre, deviation, len(present) < len(values), log)
 
     def __call__(self, column: pd.Series) -> Matrix:
         values = as_numbers(column)
         missing = np.isnan(values) | np.isin(values, self.missing_markers)
-        standard = (values - self.centre) / (self.scale or np.inf)
-        squashed = np.where(missing, 0, 3 * np.arcsinh(standard / 3))
-        return np.column_stack([squashed, missing]) if self.flag_missing else squashed[:, None]
+        standard = [(values - self.centre) / (self.scale or np.inf)]
+        if self.log:
+            least, centre, scale = self.log
+            standard.append((np.log(np.maximum(values, least / 2)) - centre) / scale)
+        squashed = np.where(missing[:, None], 0, 3 * np.arcsinh(np.column_stack(standard) / 3))
+        return np.column_stack([squashed, missing]) if self.flag_missing else squashed
 
 
 @dataclass

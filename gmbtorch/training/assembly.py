@@ -20,21 +20,22 @@ def assemble(
     data: BoostingData,
     options: Resolved,
     gamma: float,
+    sharpness: float,
 ) -> BoostedEnsemble:
     """The first `n_members` members, on the CPU, certified by running them on the boosted rows."""
-    if not 1 <= n_members <= len(ledger.states):
-        raise ValueError(f"n_members must be from 1 to {len(ledger.states)}, got {n_members}")
     votes, records = ledger.votes(n_members), ledger.member_records()[:n_members]
     states = [state for state, vote in zip(ledger.states, votes, strict=False) if vote > 0]
     target, geometry, alpha = copy.deepcopy(module.target), options.geometry, options.alpha
     ensemble = BoostedEnsemble(module.blueprint, states, votes[votes > 0], target, geometry, alpha)
+    ensemble.sharpness = sharpness
+    calibrate = None if sharpness == 1 else ensemble.calibrate
 
     # A member that hits within its own epsilon hits within the largest.
     epsilon = max(record["epsilon"] for record in records)
     claim = Claim(geometry, target.d, target.one_hot, epsilon, alpha, gamma)
 
     def examine(x: Tensor, y: Tensor) -> Tensor:
-        return claim.examine(ensemble.member_points(x), ensemble.votes, target.encode(y))
+        return claim.examine(ensemble.member_points(x), ensemble.votes, target.encode(y), calibrate)
 
     if claim.beta() < math.inf:
         ensemble.to(module.device)

@@ -16,11 +16,11 @@ from gmbtorch.model.blueprint import evaluating, fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.storage import PathLike, replacing
 from gmbtorch.training.assembly import assemble
-from gmbtorch.training.holdout import Holdout
+from gmbtorch.training.holdout import Folds, Holdout
 from gmbtorch.training.module import Assignment, BoostingModule
 from gmbtorch.training.options import BoostingOptions
 from gmbtorch.training.rounds import Ledger, Verdict, round_seed
-from gmbtorch.training.validation import ensemble_score
+from gmbtorch.training.validation import Evidence
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -54,8 +54,11 @@ class GeoMedBoost(BoostingOptions, Callback):
 
     def prefix(self, n_members: int) -> BoostedEnsemble:
         """The first `n_members` members as an ensemble, with its own certificate."""
+        if not 1 <= n_members <= (most := len(self._ledger.states)):
+            raise ValueError(f"n_members must be from 1 to {most}, got {n_members}")
+        sharpness = self._evidence().sharpness(n_members)
         return assemble(
-            self._ledger, n_members, self._module, self._data, self._resolved, self.gamma
+            self._ledger, n_members, self._module, self._data, self._resolved, self.gamma, sharpness
         )
 
     @property
@@ -113,7 +116,8 @@ class GeoMedBoost(BoostingOptions, Callback):
         if fits_itself(module.learner):
             module.fit_weighted(self.row_weights)
         # A warm member has already seen every row, so none could tell it when to stop.
-        self._holdout = Holdout(module, self.row_weights, 0 if warm else self.holdout)
+        share = 0 if warm or fits_itself(module.learner) else self.holdout
+        self._holdout = Holdout(module, self.row_weights, self._folds(share), len(ledger.states))
         self._data.batches.weights = self._holdout.train_weights
         module.zero_grad()
         trainer.strategy.setup_optimizers(trainer)
@@ -133,7 +137,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         """Score the member, reweight the rows, and record the round."""
         self._holdout.restore_best()
         ledger = self._ledger
-        verdict, score = self._admit_member()
+        verdict = self._admit_member()
         record = {
             "round": len(self.history) + 1,
             **verdict._asdict(),
@@ -141,10 +145,12 @@ class GeoMedBoost(BoostingOptions, Callback):
             "train_steps": self._steps,
             "effective_rows": float(1 / self.row_weights.square().sum()),
             "product_bound": ledger.product_bound(),
-            "validation_score": score,
+            "validation_score": None,
         }
         ledger.history.append(record)
-        ledger.stop_reason = ledger.reason_to_stop(self)
+        if verdict.usable and self._data.val and self._resolved.monitor:
+            record["validation_score"] = self._evidence().score(len(ledger.states))
+        ledger.stop_reason = ledger.reason_to_stop(self._resolved)
         self._ensemble, self._in_round = None, False
 
         numbers = {k: float(v) for k, v in record.items() if isinstance(v, int | float)}
@@ -173,7 +179,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         saved, given = len(ledger.log_weights), len(self._ledger.log_weights)
         if saved != given:
             raise ValueError(f"the checkpoint is of {saved} rows, but the data have {given}")
-        ledger.stop_reason = ledger.reason_to_stop(self)
+        ledger.stop_reason = ledger.reason_to_stop(self._resolved)
         self._ledger = ledger
 
     def _assign(self, warm: bool) -> Assignment:
@@ -190,31 +196,29 @@ class GeoMedBoost(BoostingOptions, Callback):
         with evaluating(self._module):
             return self._module.data.train.map(per_row, self._module.device).double()
 
-    def _admit_member(self) -> tuple[Verdict, float | None]:
-        """Take the learner's step, and freeze it if it is usable. Also the new ensemble's score."""
-        module, ledger = self._module, self._ledger
-        val, monitor = module.data.val, self._resolved.monitor
-        if val and monitor:
-            with evaluating(module):
-                points = val.map(lambda x, _: module(x), module.device)
+    def _folds(self, share: float) -> Folds:
+        return Folds(len(self._data.train), share, self._ledger.seed)
+
+    def _evidence(self) -> Evidence:
+        folds = self._folds(self.holdout)
+        return Evidence(self._ledger, self._module, self._data, folds, self._resolved)
+
+    def _admit_member(self) -> Verdict:
+        """Take the learner's step, and freeze it if it is usable."""
+        module, ledger, val = self._module, self._ledger, self._module.data.val
+        if val:
+            points = module.points_on(val)
             if not points.isfinite().all():
-                return Verdict("diverged"), None
+                return Verdict("diverged")
 
         costs = None
         if self.reweighting == "surrogate":
             module.assignment.epsilon = float(self.epsilon)
             costs = self._score_rows(module.costs).clamp_max(1)
         verdict = ledger.reweight(self._score_rows(module.divergences), costs, self._resolved)
-        if verdict.status in ("diverged", "no edge"):
-            return verdict, None
-        ledger.states.append(snapshot(module.learner))
-        ledger.steps.append(verdict.step)
-        if not (val and monitor):
-            return verdict, None
-
-        ledger.validation_points.append(points)
-        members = torch.stack(ledger.validation_points, dim=1).to(module.device)
-        y = val.map(lambda _, y: y)
-        return verdict, ensemble_score(
-            monitor, members, ledger.votes(), y, val.weights, module.target, self._resolved.geometry
-        )
+        if verdict.usable:
+            ledger.states.append(snapshot(module.learner))
+            ledger.unseen.append(self._holdout.unseen())
+            if val:
+                ledger.validation_points.append(points)
+        return verdict

@@ -1,9 +1,8 @@
 """The data module: training batches that carry their row index, and passes in row order."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningDataModule
@@ -17,8 +16,22 @@ from gmbtorch.training.checks import check_integer, check_weights
 _TENSOR_PASS_ROWS = 2048
 
 
+def default_batch_size(n_rows: int) -> int:
+    return 128 if n_rows < 2000 else 256 if n_rows < 100_000 else 512
+
+
+def default_steps(n_rows: int) -> int:
+    return round(18 * max(n_rows, 800) ** 0.4)
+
+
 class Rows:
-    """A map-style dataset of `(x, y)`, with a weight `[n]` for each row."""
+    """A map-style dataset of `(x, y)`, with a weight `[n]` for each row.
+
+    Attributes:
+        y: Every row's, on the CPU, once `check` has read them.
+    """
+
+    y: Tensor
 
     def __init__(self, dataset: Any, weights: Any, batch_size: int, num_workers: int) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
@@ -64,7 +77,8 @@ class Rows:
             return y
 
         self.example()
-        target.check(self.map(checked_y))
+        self.y = self.map(checked_y)
+        target.check(self.y)
 
     @property
     def _in_tensors(self) -> bool:
@@ -76,9 +90,8 @@ class BoostingData(LightningDataModule):
 
     Args:
         train_set, val_set: Map-style datasets of `(x, y)`. Without `val_set` every member is kept.
-        batch_size: Rows in a step. By default 128, or 256 from 2,000 rows on.
-        steps_per_round: The most steps that a member trains for. By default `20 sqrt(rows)`, and
-            at least 300.
+        batch_size: Rows in a step. "auto" grows with the rows.
+        steps_per_round: The most steps that a member trains for. "auto" grows likewise.
         sample_weight, val_weight: `[n]`, the rows' weights before boosting.
         num_workers: As in `DataLoader`.
     """
@@ -88,18 +101,18 @@ class BoostingData(LightningDataModule):
         train_set: Dataset,
         val_set: Dataset | None = None,
         *,
-        batch_size: int | None = None,
-        steps_per_round: int | None = None,
+        batch_size: int | Literal["auto"] = "auto",
+        steps_per_round: int | Literal["auto"] = "auto",
         sample_weight: Any = None,
         val_weight: Any = None,
         num_workers: int = 0,
     ) -> None:
         super().__init__()
         n_rows = len(train_set)  # type: ignore[arg-type]
-        if batch_size is None:
-            batch_size = 128 if n_rows < 2000 else 256
-        if steps_per_round is None:
-            steps_per_round = max(300, round(20 * math.sqrt(n_rows)))
+        if batch_size == "auto":
+            batch_size = default_batch_size(n_rows)
+        if steps_per_round == "auto":
+            steps_per_round = default_steps(n_rows)
         check_integer("batch_size", batch_size, least=1)
         check_integer("steps_per_round", steps_per_round, least=1)
         self.batch_size, self.steps_per_round = int(batch_size), int(steps_per_round)

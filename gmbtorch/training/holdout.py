@@ -5,45 +5,64 @@ import math
 import torch
 from torch import Tensor
 
-from gmbtorch.model.blueprint import State, evaluating, snapshot
+from gmbtorch.model.blueprint import State, snapshot
+from gmbtorch.model.calibration import calibrated_scores
 from gmbtorch.training.module import BoostingModule
+from gmbtorch.training.rounds import LEAST_MEMBERS
 
 _LEAST_ROWS = 5
-_MOST_ROWS = 4096
-_CHECKS_PER_ROUND = 25
-_PATIENCE_CHECKS = 10
+_MOST_ROWS = 2048
+_CHECKS_PER_ROUND = 12
+_PATIENCE_CHECKS = 5
+
+
+class Folds:
+    """Random sets of a `share` of the rows, disjoint until the rows run out."""
+
+    def __init__(self, n_rows: int, share: float, seed: int) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        self.order = torch.randperm(n_rows, generator=generator, device="cpu")
+        self.share, self.size = share, min(int(share * n_rows), _MOST_ROWS)
+
+    def __getitem__(self, fold: int) -> Tensor:
+        """The fold's row numbers."""
+        return self.order.roll(-fold * self.size)[: self.size]
 
 
 class Holdout:
-    """Sets a random `share` of the rows aside, and tracks the module's weighted loss on them.
+    """Sets a fold aside, and tracks the member's weighted score on it.
+
+    Three members in turn leave out the same fold, so that their median can be calibrated on it.
+    The other members learn from those rows, and so none is wasted.
 
     Attributes:
-        train_weights: `[n]`, the row `weights` without those rows.
+        train_weights: `[n]`, the row `weights` without the fold.
     """
 
-    def __init__(self, module: BoostingModule, weights: Tensor, share: float) -> None:
-        self.module = module
-        size = min(int(share * len(weights)), _MOST_ROWS)
-        self.rows = torch.randperm(len(weights), device="cpu")[:size]
+    def __init__(self, module: BoostingModule, weights: Tensor, folds: Folds, member: int) -> None:
+        self.module, self.fold = module, member // LEAST_MEMBERS
+        self.rows = folds[self.fold]
         self.weights = weights[self.rows]
         # With few rows, or most of the weight on these, the member needs them to train on.
-        self.active = size >= _LEAST_ROWS and 0 < float(self.weights.sum()) < (1 + share) / 2
+        spared = 0 < float(self.weights.sum()) < (1 + folds.share) / 2
+        self.active = folds.size >= _LEAST_ROWS and spared
         self.train_weights = weights.index_fill(0, self.rows, 0) if self.active else weights
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
-        self.least_costs: Tensor | None = None
+        self.least_scores: Tensor | None = None
         self.best_state: State | None = None
         self.stale_checks = 0
 
     def after_step(self, steps: int) -> None:
-        module = self.module
+        module, train = self.module, self.module.data.train
         if not self.active or (module.data.steps_per_round - steps) % self.interval:
             return
-        with evaluating(module):
-            costs = self.weights * module.data.train.map(module.costs, module.device, self.rows)
-        excess = costs if self.least_costs is None else costs - self.least_costs
-        if excess.isfinite().all() and (self.least_costs is None or excess.mean() < 0):
-            self.least_costs, excess = costs, torch.zeros_like(costs)
-        # The held-out loss is noisy, and more steps usually help: a later state is preferred
+        points = module.points_on(train, self.rows).to(module.device)
+        y, weights = train.y[self.rows].to(module.device), self.weights.to(module.device)
+        scores = weights * calibrated_scores(module.target, points, y, weights)
+        excess = scores if self.least_scores is None else scores - self.least_scores
+        if excess.isfinite().all() and (self.least_scores is None or excess.mean() < 0):
+            self.least_scores, excess = scores, torch.zeros_like(scores)
+        # The held-out score is noisy, and more steps usually help: a later state is preferred
         # unless it is worse than the best by more than half a standard error.
         if excess.mean() <= excess.std() / math.sqrt(len(excess)) / 2:
             self.best_state, self.stale_checks = snapshot(module.learner), 0
@@ -54,3 +73,9 @@ class Holdout:
     def restore_best(self) -> None:
         if self.best_state is not None:
             self.module.learner.load_state_dict(self.best_state)
+
+    def unseen(self) -> tuple[int, Tensor] | None:
+        """The fold's number, and the member's points on it."""
+        if not self.active:
+            return None
+        return self.fold, self.module.points_on(self.module.data.train, self.rows)

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.surrogates import Surrogate, surrogate_cost
-from gmbtorch.model.blueprint import Blueprint, fits_itself
+from gmbtorch.model.blueprint import Blueprint, evaluating, fits_itself
 from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_number
-from gmbtorch.training.data import BoostingData
+from gmbtorch.training.data import BoostingData, Rows
+from gmbtorch.training.soap import Soap
 
 
 @dataclass
@@ -39,8 +40,8 @@ class BoostingModule(LightningModule):
     Args:
         learner: Makes a module from `in_features` and `out_features`, or names a built-in one.
         target: The kind of `y`, from `gmbtorch.targets`.
-        learning_rate: AdamW's peak rate. A warm start uses a third of it.
-        weight_decay: AdamW's.
+        learning_rate: The peak rate. A warm start uses a third of it.
+        weight_decay: As in AdamW, for the parameters whose names end in "weight".
     """
 
     assignment: Assignment
@@ -52,7 +53,7 @@ class BoostingModule(LightningModule):
         learner: str | LearnerFactory = DEFAULT_LEARNER,
         *,
         target: Target,
-        learning_rate: float = 7e-3,
+        learning_rate: float = 0.012,
         weight_decay: float = 0.2,
     ) -> None:
         super().__init__()
@@ -83,13 +84,11 @@ class BoostingModule(LightningModule):
         if fits_itself(self.learner):  # Lightning warns without an optimiser.
             return torch.optim.SGD([torch.zeros(1, device=self.device)])
         warm = hasattr(self, "assignment") and self.assignment.warm
-        optimizer = torch.optim.AdamW(
-            self.learner.parameters(),
-            lr=self.learning_rate / (3 if warm else 1),
-            betas=(0.9, 0.95),
-            weight_decay=self.weight_decay,
-            fused=True,
-        )
+        named = list(self.learner.named_parameters())
+        weights = [parameter for name, parameter in named if name.endswith("weight")]
+        others = [parameter for name, parameter in named if not name.endswith("weight")]
+        groups: list[dict[str, Any]] = [{"params": weights}, {"params": others, "weight_decay": 0}]
+        optimizer = Soap(groups, self.learning_rate / (3 if warm else 1), self.weight_decay)
         steps = self.data.steps_per_round
         ramp = max(1, steps // 20)
         schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -99,13 +98,16 @@ class BoostingModule(LightningModule):
 
     def forward(self, x: Tensor) -> Tensor:
         """The present member's points, `[batch, d]`."""
-        return self.assignment.geometry.floored(self.target(self.learner(x)))
+        return self.assignment.geometry.floored(self.target.member_points(self.learner(x)))
+
+    def points_on(self, rows: Rows, subset: Tensor | None = None) -> Tensor:
+        """Its points in eval mode, on the CPU, for all the `rows` or those numbered in `subset`."""
+        with evaluating(self):
+            return rows.map(lambda x, _: self(x), self.device, subset)
 
     def costs(self, x: Tensor, y: Tensor) -> Tensor:
         """Each row's surrogate cost, `[batch]`."""
-        task, points = self.assignment, self(x)
-        truth = self.target.encode(y).to(points.dtype)
-        return surrogate_cost(task.surrogate, task.geometry, truth, points, task.epsilon)
+        return self._branch_costs(self(x)[:, None], y)[:, 0]
 
     def divergences(self, x: Tensor, y: Tensor) -> Tensor:
         """Each row's divergence from the truth, `[batch]`, in float64."""
@@ -113,8 +115,8 @@ class BoostingModule(LightningModule):
 
     def fit_weighted(self, weights: Tensor) -> None:
         """Let a learner that fits itself do so, on all the rows at once."""
-        x, y = (self.data.train.map(pick) for pick in (lambda x, _: x, lambda _, y: y))
-        tensors = (x, self.target.for_learner(y), weights)
+        rows = self.data.train
+        tensors = (rows.map(lambda x, _: x), self.target.for_learner(rows.y), weights)
         self.learner.fit_weighted(*(tensor.to(self.device) for tensor in tensors))  # type: ignore[operator]
         self.assignment.finished = True
 
@@ -124,5 +126,16 @@ class BoostingModule(LightningModule):
         return -1 if self.assignment.finished else None  # -1 ends the epoch.
 
     def training_step(self, batch: tuple[Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
-        x, y, _ = batch
-        return self.costs(x, y).mean()  # The rows were drawn by weight.
+        """The mean cost over rows and branches. The rows were drawn by weight."""
+        (x, y, _), task = batch, self.assignment
+        raw = self.learner(x)
+        points = task.geometry.floored(self.target(raw if raw.ndim == 3 else raw[:, None]))
+        if task.surrogate == "log":
+            with torch.autocast(x.device.type, enabled=False):
+                return self.target.log_loss(points, y, task.geometry)
+        return self._branch_costs(points, y).mean()
+
+    def _branch_costs(self, points: Tensor, y: Tensor) -> Tensor:
+        """`[batch, branches]`, from `points` `[batch, branches, d]`."""
+        task, truth = self.assignment, self.target.encode(y).to(points.dtype)[:, None]
+        return surrogate_cost(task.surrogate, task.geometry, truth, points, task.epsilon)

@@ -11,15 +11,22 @@ from gmbtorch.maths.surrogates import Surrogate, check_surrogate
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_choice, check_integer, check_number
 
+DEFAULT_ROUNDS = 6
+# On a noisy target, more would chase the noise, and tilt densities towards rare values.
+_GENTLE_SHRINKAGE = 0.05
+
 
 class Resolved(NamedTuple):
-    """The options whose default depends on the target. No epsilon means one for each round."""
+    """The rounds' options, with no "auto" left. No epsilon means one for each round."""
 
+    n_rounds: int
     geometry: str
     epsilon: float | None
     alpha: float
     shrinkage: float
     monitor: str | None
+    patience: int | None
+    calibrate: bool
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -27,7 +34,7 @@ class BoostingOptions:
     """How the rounds run.
 
     Args:
-        n_rounds: The most members to train.
+        n_rounds: The most members to train. "auto" is 6, or the estimator's preset's.
         geometry: How misses are measured and members joined. For densities "hellinger", "tv" or
             "kl"; for labels also "vote"; for vectors "l2" or "l1". "auto" is the first.
         surrogate: The cost that learners train on: "log", "hinge", "power", "smooth_step", or a
@@ -38,18 +45,22 @@ class BoostingOptions:
             0.7, or 0.5 for "vote".
         gamma: The certificate also holds if gamma / 2 of the vote is moved anywhere.
         shrinkage: Scales each step. 0 leaves the rows' weights alone and gives equal votes.
-            "auto" is 1 with a fixed epsilon or "vote", and else depends on the kind of target.
+            "auto" is 1 with a fixed epsilon or "vote", and else 0.05, unless an estimator finds
+            little noise.
         reweighting: The cost behind steps and weights: the miss "indicator", or the "surrogate"
             capped at 1, which needs a fixed epsilon.
-        start: Each member starts "fresh", or "warm" from the previous one.
+        start: Each member starts "fresh", or "warm" from the previous one. "auto" is fresh,
+            unless an estimator finds the target free of noise.
         monitor: The validation score that picks the prefix to keep: one of the target's, or the
             mean "divergence", or its "tail", the mean of the worst twentieth. None keeps all.
         patience: Stop after this many rounds without a better prefix. None never does.
         holdout: The share of rows that a fresh member leaves out, to stop its own training on.
+        calibrate: Sharpen or widen the median's densities, to fit rows that it did not train on.
+            Never with `gamma`, whose guarantee is for the median itself.
         random_state: The seed. None draws one from torch's global generator.
     """
 
-    n_rounds: int = 8
+    n_rounds: int | Literal["auto"] = "auto"
     geometry: str = "auto"
     surrogate: str | Surrogate = "log"
     epsilon: float | Literal["auto"] = "auto"
@@ -57,10 +68,11 @@ class BoostingOptions:
     gamma: float = 0.0
     shrinkage: float | Literal["auto"] = "auto"
     reweighting: Literal["indicator", "surrogate"] = "indicator"
-    start: Literal["fresh", "warm"] = "fresh"
+    start: Literal["auto", "fresh", "warm"] = "auto"
     monitor: str | None = "auto"
     patience: int | None = 4
     holdout: float = 0.1
+    calibrate: bool = True
     random_state: int | None = None
 
     def resolve(self, target: Target) -> Resolved:
@@ -68,7 +80,7 @@ class BoostingOptions:
         self._check_each(target)
         geometry = target.geometries[0] if self.geometry == "auto" else self.geometry
         epsilon = None if self.epsilon == "auto" else float(self.epsilon)
-        alpha, shrinkage, monitor = 0.7, target.shrinkage, target.scores[0]
+        alpha, shrinkage, monitor = 0.7, _GENTLE_SHRINKAGE, target.scores[0]
         if self.reweighting == "surrogate" and epsilon is None:
             raise ValueError("reweighting='surrogate' needs a number for epsilon")
         if geometry == "vote":
@@ -81,11 +93,14 @@ class BoostingOptions:
         if self.gamma and math.isinf(Claim(geometry, target.d, False, 1, alpha, self.gamma).beta()):
             raise ValueError(f"alpha - gamma / 2 must be above 0.5, got {alpha} and {self.gamma}")
         return Resolved(
+            DEFAULT_ROUNDS if self.n_rounds == "auto" else self.n_rounds,
             geometry,
             epsilon,
             alpha,
             shrinkage if self.shrinkage == "auto" else float(self.shrinkage),
             monitor if self.monitor == "auto" else self.monitor,
+            self.patience,
+            self.calibrate and target.is_density and geometry != "vote" and not self.gamma,
         )
 
     def draw_seed(self) -> int:
@@ -95,7 +110,8 @@ class BoostingOptions:
         return int(self.random_state)
 
     def _check_each(self, target: Target) -> None:
-        check_integer("n_rounds", self.n_rounds, least=1)
+        if self.n_rounds != "auto":
+            check_integer("n_rounds", self.n_rounds, least=1)
         check_choice("geometry", self.geometry, ["auto", *target.geometries])
         if self.epsilon != "auto":
             check_number("epsilon", self.epsilon, above=0)
@@ -103,10 +119,11 @@ class BoostingOptions:
         if self.alpha != "auto":
             check_number("alpha", self.alpha, above=0, below=1)
         check_number("gamma", self.gamma, least=0, below=1)
+        check_choice("calibrate", self.calibrate, [True, False])
         if self.shrinkage != "auto":
             check_number("shrinkage", self.shrinkage, least=0)
         check_choice("reweighting", self.reweighting, ["indicator", "surrogate"])
-        check_choice("start", self.start, ["fresh", "warm"])
+        check_choice("start", self.start, ["auto", "fresh", "warm"])
         check_choice("monitor", self.monitor, ["auto", *target.scores, "divergence", "tail", None])
         if self.patience is not None:
             check_integer("patience", self.patience, least=1)

@@ -9,15 +9,16 @@ from torch import Tensor
 
 from gmbtorch.maths import steps
 from gmbtorch.model.blueprint import State
-from gmbtorch.training.options import BoostingOptions, Resolved
+from gmbtorch.training.options import Resolved
 
 # A median of two members is one of them.
-_LEAST_MEMBERS = 3
+LEAST_MEMBERS = 3
 _LEAST_EPSILON = 1e-6
 # A repeat of the last member has no edge, but rounding can leave it a step of this order.
 _LEAST_STEP = 1e-10
 
 Status = Literal["accepted", "perfect", "no edge", "diverged"]
+_USABLE = ("accepted", "perfect")
 
 
 class NoUsableMemberError(RuntimeError):
@@ -33,6 +34,10 @@ class Verdict(NamedTuple):
     miss_rate: float | None = None
     mean_divergence: float | None = None
 
+    @property
+    def usable(self) -> bool:
+        return self.status in _USABLE
+
 
 @dataclass
 class Ledger:
@@ -40,7 +45,9 @@ class Ledger:
 
     Attributes:
         log_weights: `[n]`, float64.
-        states, steps, validation_points: One entry for each member, that is each usable round.
+        states: One for each member, that is each usable round.
+        unseen: For each member, the fold that it held out, if any, and its points on that fold.
+        validation_points: For each member, its points on the validation rows.
         history: One record for each round.
         log_product: The log of the product of the rounds' potentials.
     """
@@ -48,25 +55,26 @@ class Ledger:
     seed: int
     log_weights: Tensor
     states: list[State] = field(default_factory=list)
-    steps: list[float] = field(default_factory=list)
+    unseen: list[tuple[int, Tensor] | None] = field(default_factory=list)
     validation_points: list[Tensor] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
     log_product: float = 0.0
     stop_reason: str | None = None
 
-    def votes(self, n_members: int | None = None) -> Tensor:
-        """`[T]` for the first `n_members`, or for all."""
-        return steps.votes_from_steps(self.log_weights.new_tensor(self.steps[:n_members]))
+    def votes(self, n_members: int) -> Tensor:
+        """`[n_members]`, for that prefix."""
+        taken = [record["step"] for record in self.member_records()[:n_members]]
+        return steps.votes_from_steps(self.log_weights.new_tensor(taken))
 
     def member_records(self) -> list[dict[str, Any]]:
-        return [record for record in self.history if record["status"] in ("accepted", "perfect")]
+        return [record for record in self.history if record["status"] in _USABLE]
 
     def best_round(self) -> dict[str, Any] | None:
         """The record of the round that ends the best prefix; without scores, the last member's."""
         records = self.member_records()
         if not records or records[-1]["validation_score"] is None:
             return records[-1] if records else None
-        long_enough = records[_LEAST_MEMBERS - 1 :] or records[-1:]
+        long_enough = records[LEAST_MEMBERS - 1 :] or records[-1:]
         return min(long_enough, key=lambda record: record["validation_score"])
 
     def product_bound(self) -> float:
@@ -110,7 +118,7 @@ class Ledger:
         self.log_product += log_potential
         return Verdict("accepted", step, *measured)
 
-    def reason_to_stop(self, options: BoostingOptions) -> str | None:
+    def reason_to_stop(self, options: Resolved) -> str | None:
         rounds, best = len(self.history), self.best_round()
         if self.history[-1]["status"] == "perfect":
             return f"the member of round {rounds} is perfect"

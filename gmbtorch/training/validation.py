@@ -1,33 +1,76 @@
-"""The ensemble's validation score, from its members' stored outputs."""
+"""Scores and calibration of a prefix, from its members' stored points on rows they never saw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from gmbtorch.maths.geometry import get_geometry
 from gmbtorch.maths.median import geometric_median
-from gmbtorch.model.targets import Target
+from gmbtorch.model.calibration import fit_sharpness
+from gmbtorch.training.data import BoostingData
+from gmbtorch.training.holdout import Folds
+from gmbtorch.training.module import BoostingModule
+from gmbtorch.training.options import Resolved
+from gmbtorch.training.rounds import LEAST_MEMBERS, Ledger
 
 _TAIL_SHARE = 0.05
 
+Forecasts = tuple[Tensor, Tensor, Tensor]  # Medians `[n, d]`, `y`, and the rows' weights `[n]`.
 
-def ensemble_score(
-    monitor: str,
-    member_points: Tensor,
-    votes: Tensor,
-    y: Tensor,
-    weights: Tensor,
-    target: Target,
-    geometry: str,
-) -> float:
-    """Score the median of `member_points` `[n, T, d]` against `y`, with row `weights` `[n]`."""
-    points = geometric_median(member_points, votes, geometry)
-    y, weights = y.to(points.device), weights.to(points.device) / weights.sum()
-    if monitor in target.scores:
-        scores = target.score(monitor, points, y)
-    else:
-        scores = get_geometry(geometry).divergence(target.encode(y).double(), points.double())
-    if monitor == "tail":
-        scores, order = scores.sort(descending=True)
-        in_tail = weights[order].cumsum(0).clamp_max(_TAIL_SHARE) / _TAIL_SHARE
-        weights = in_tail.diff(prepend=in_tail.new_zeros(1))
-    return float(torch.dot(weights, scores))
+
+@dataclass
+class Evidence:
+    """The validation rows if there are any, and else the folds that members held out."""
+
+    ledger: Ledger
+    module: BoostingModule
+    data: BoostingData
+    folds: Folds
+    options: Resolved
+
+    def sharpness(self, n_members: int) -> float:
+        """The calibration for the first `n_members`."""
+        if not self.options.calibrate:
+            return 1.0
+        parts = list(self._forecasts(n_members))
+        if not parts:
+            return 1.0
+        return fit_sharpness(self.module.target, *map(torch.cat, zip(*parts, strict=True)))
+
+    def score(self, n_members: int) -> float:
+        """The monitor's score of that prefix, calibrated, on the validation rows."""
+        target, monitor = self.module.target, self.options.monitor
+        ((points, y, weights),) = self._forecasts(n_members)
+        if self.options.calibrate:
+            points = target.sharpen(points, fit_sharpness(target, points, y, weights))
+        if monitor in target.scores:
+            scores = target.score(monitor, points, y)
+        else:
+            divergence = get_geometry(self.options.geometry).divergence
+            scores = divergence(target.encode(y).double(), points.double())
+        weights = weights / weights.sum()
+        if monitor == "tail":
+            scores, order = scores.sort(descending=True)
+            in_tail = weights[order].cumsum(0).clamp_max(_TAIL_SHARE) / _TAIL_SHARE
+            weights = in_tail.diff(prepend=in_tail.new_zeros(1))
+        return float(torch.dot(weights, scores))
+
+    def _forecasts(self, n_members: int) -> Iterator[Forecasts]:
+        votes, train = self.ledger.votes(n_members), self.data.train
+        if val := self.data.val:
+            yield self._join(self.ledger.validation_points[:n_members], votes, val.y, val.weights)
+            return
+        unseen = {t: held for t, held in enumerate(self.ledger.unseen[:n_members]) if held}
+        for fold in sorted({fold for fold, _ in unseen.values()}):
+            members = [t for t in unseen if unseen[t][0] == fold]
+            # A lone member is more overconfident than the ensemble, and so no guide to it.
+            if len(members) >= min(LEAST_MEMBERS, n_members) and votes[members].any():
+                points, rows = [unseen[t][1] for t in members], self.folds[fold]
+                yield self._join(points, votes[members], train.y[rows], train.weights[rows])
+
+    def _join(self, points: list[Tensor], votes: Tensor, y: Tensor, weights: Tensor) -> Forecasts:
+        device = self.module.device
+        medians = geometric_median(torch.stack(points, 1).to(device), votes, self.options.geometry)
+        return medians, y.to(device), weights.to(device)

@@ -12,7 +12,7 @@ from gmbtorch import predict, train
 from gmbtorch.commands.datasets import queue
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
-BRIEFLY = "--n_rounds 2 --steps_per_round 30"
+BRIEFLY = "--preset fast --n_rounds 2 --steps_per_round 30"
 
 
 def run(command, arguments):

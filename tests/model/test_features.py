@@ -81,3 +81,11 @@ def test_an_instant_is_the_same_in_any_zone():
 def test_numbers_and_dates_never_turn_into_categories(values, cause):
     with pytest.raises(ValueError, match=f"column 'c' holds .*{cause}"):
         TableEncoder.fit(pd.DataFrame({"c": values}))
+
+
+def test_a_positive_column_of_wide_range_also_gives_its_log():
+    table = pd.DataFrame({"wide": np.logspace(0, 2, 101), "narrow": np.linspace(10, 12, 101)})
+    encoder = TableEncoder.fit(table)
+    _, log, _ = encoder(table).T
+    np.testing.assert_allclose(3 * np.sinh(log / 3), np.linspace(-1.6, 1.6, 101), atol=1e-5)
+    assert np.isfinite(encoder(table - 5)).all()

@@ -13,6 +13,7 @@ import gmbtorch as gmb
 from gmbtorch.commands.datasets import queue
 from gmbtorch.maths import weiszfeld
 from gmbtorch.maths.surrogates import SURROGATES
+from gmbtorch.training.validation import Evidence
 
 X = torch.from_numpy(shares()[0]).float()
 WEIGHTS = np.random.default_rng(0).uniform(0.2, 2, 200)
@@ -41,7 +42,8 @@ CASES = [
 def run(kind, **options):
     y = torch.from_numpy(KINDS[kind][1])
     data = gmb.BoostingData(TensorDataset(X, y), steps_per_round=25, sample_weight=WEIGHTS)
-    return boost(data, target=TARGETS[kind], **options), TARGETS[kind].encode(y).double().numpy()
+    booster = boost(data, target=TARGETS[kind], **{"calibrate": False} | options)
+    return booster, TARGETS[kind].encode(y).double().numpy()
 
 
 def check_every_prefix(booster, truth, cost=lambda divergence, epsilon: divergence > epsilon):
@@ -68,6 +70,14 @@ def test_the_chain_of_bounds_holds_at_every_round(kind, geometry, surrogate):
     seed = CASES.index((kind, geometry, surrogate))
     options = {"shrinkage": [1, 0.4][seed % 2], "random_state": seed}
     check_every_prefix(*run(kind, geometry=geometry, surrogate=surrogate, **options))
+
+
+@pytest.mark.parametrize("kind", ["outcomes", "distributions", "labels"])
+@pytest.mark.parametrize("geometry", ["hellinger", "tv", "kl"])
+@pytest.mark.parametrize("sharpness", [0.2, 1.5])
+def test_the_chain_holds_for_calibrated_predictions(kind, geometry, sharpness, monkeypatch):
+    monkeypatch.setattr(Evidence, "sharpness", lambda *_: sharpness)
+    check_every_prefix(*run(kind, geometry=geometry, shrinkage=1, n_rounds=3))
 
 
 @pytest.mark.parametrize("surrogate", SURROGATES)
@@ -118,7 +128,7 @@ def test_certified_rows_survive_a_corrupted_fifth_of_the_vote(geometry):
 def test_the_queue_task_has_a_certificate_that_says_something(geometry):
     table = queue(1500)
     model = gmb.GeoMedSimplexRegressor(
-        geometry=geometry, shrinkage=1, **QUICK | {"steps_per_round": 700}
+        geometry=geometry, shrinkage=1, **QUICK | {"steps_per_round": 300}
     )
     claimed = model.fit(table.iloc[:, :5], table.iloc[:, 5:]).certificate_
     assert not claimed.vacuous

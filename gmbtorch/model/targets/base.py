@@ -19,8 +19,9 @@ class Target(nn.Module, ABC):
         kind: Its name in a saved model.
         geometries: Those it can be boosted in, the default first.
         scores: The names that `score` takes, the default first.
-        shrinkage: The default strength of reweighting.
+        can_be_exact: Whether a good enough learner could put its point on the truth.
         one_hot: Whether `y` is one value a row, and so a corner of the simplex.
+        is_density: Whether points are probabilities, which `sharpen` can calibrate.
         d: The points' dimension.
         out_features: How many numbers a learner must give for each row.
     """
@@ -28,14 +29,15 @@ class Target(nn.Module, ABC):
     kind: ClassVar[str]
     geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv", "kl")
     scores: ClassVar[tuple[str, ...]]
-    shrinkage: ClassVar[float]
+    can_be_exact: ClassVar[bool] = True
     one_hot: ClassVar[bool] = False
+    is_density: ClassVar[bool] = True
     d: int
     out_features: int
 
     @abstractmethod
     def forward(self, raw: Tensor) -> Tensor:
-        """The head: `[n, out_features]` -> points `[n, d]`."""
+        """The head: `[..., out_features]` -> points `[..., d]`."""
 
     @abstractmethod
     def encode(self, y: Tensor) -> Tensor:
@@ -52,6 +54,18 @@ class Target(nn.Module, ABC):
     @abstractmethod
     def config(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON values."""
+
+    def member_points(self, raw: Tensor) -> Tensor:
+        """A learner's output as points `[n, d]`: the mean over its branches, if it has any."""
+        return self(raw).mean(1) if raw.ndim == 3 else self(raw)
+
+    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+        """Densities `[n, d]`, made surer by a `sharpness` above 1 and less sure by one below."""
+        return points
+
+    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """What a batch's `points` `[n, branches, d]` train on under the log surrogate."""
+        return geometry.squared_bound(self.encode(y).to(points.dtype)[:, None], points).mean()
 
     def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
         """How surprising each `y` is `[n]`, for conformal prediction."""

@@ -8,12 +8,21 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.functional import linear, pad
 
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.model.binning import Bounds, even_positions, fit_bins, smoothed_histogram
 from gmbtorch.model.bins import Bins
 from gmbtorch.model.distribution import BinnedDistribution
-from gmbtorch.model.targets.base import Target, corners, floored_softmax, refuse_rows
+from gmbtorch.model.targets.base import (
+    PROBABILITY_FLOOR,
+    Target,
+    corners,
+    floored_softmax,
+    refuse_rows,
+)
+
+_CRPS_WEIGHT = 6.0
 
 
 class Outcomes(Target):
@@ -33,11 +42,12 @@ class Outcomes(Target):
 
     kind = "outcomes"
     scores = ("crps", "log")
-    shrinkage = 0.05  # Weights that depend on a drawn outcome tilt the density to its tails.
+    can_be_exact = False
     one_hot = True
     places: Tensor
     log_masses: Tensor
     shapes: Tensor
+    gaps: Tensor
 
     def __init__(
         self,
@@ -45,7 +55,7 @@ class Outcomes(Target):
         tail_scales: Sequence[float],
         masses: Sequence[float],
         positions: Sequence[float],
-        n_bumps: int = 16,
+        n_bumps: int = 24,
     ) -> None:
         super().__init__()
         # Not a buffer, which a cast such as `.float()` would round.
@@ -62,6 +72,8 @@ class Outcomes(Target):
         self.register_buffer("places", places.float(), persistent=False)
         self.register_buffer("log_masses", mass.log().float(), persistent=False)
         self.register_buffer("shapes", shapes.float(), persistent=False)
+        gaps = pad(self.bins.laws.mean_minus(self.bins.laws.anchor[0]).diff(), (0, 1))
+        self.register_buffer("gaps", (gaps / (gaps.sum() or 1)).float(), persistent=False)
         self.d, self.out_features = len(mass), 2 + len(shapes)
 
     @classmethod
@@ -84,8 +96,28 @@ class Outcomes(Target):
             # An output of zero gives a wide kernel, and so nearly the unconditional law.
             offsets = (self.places - location) * (2 * sharpness - 1.5).clamp_max(10).exp()
             # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
-            kernel = (offsets.square() + 4).sqrt()
-            return floored_softmax(torch.addmm(self.log_masses, shape, self.shapes) - 2 * kernel)
+            kernel = offsets.hypot(offsets.new_tensor(2))
+            return floored_softmax(
+                linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=2)
+            )
+
+    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+        """Scales the log odds of the CDF, which keeps the median and any point masses."""
+        masses = points.double()
+        below, above = masses.cumsum(-1)[..., :-1], masses.flip(-1).cumsum(-1).flip(-1)[..., 1:]
+        cdf = pad((sharpness * (below / above).log()).sigmoid(), (0, 1), value=1)
+        return (pad(cdf, (1, 0)).diff() + PROBABILITY_FLOOR).to(points.dtype)
+
+    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """Cross-entropy, plus the log of the batch's CRPS with each bin's mass at its mean.
+
+        The log score alone gives up on the rows that it finds hard, by widening their densities.
+        Taking the log keeps the two in balance whatever the scale and the noise of `y`.
+        """
+        truth = self.encode(y).to(points.dtype)[..., None]
+        errors = (points - truth.mT).cumsum(-1)
+        crps = ((errors * errors) @ self.gaps.to(points.dtype)).mean()
+        return _CRPS_WEIGHT * (crps + 1e-30).log() - (points @ truth).log().mean()
 
     def encode(self, y: Tensor) -> Tensor:
         return corners(self.bins.to(y.device).locate(y), self.d)

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gmbtorch.maths.divergences import kl
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.model.targets.base import Target, check_vectors, corners, floored_softmax, refuse_rows
+
+_LEAST_SHARE = 1e-4  # Keeps the log of an empty share finite.
 
 
 class _Softmax(Target):
@@ -22,6 +27,10 @@ class _Softmax(Target):
     def forward(self, raw: Tensor) -> Tensor:
         return floored_softmax(raw)
 
+    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+        """Temperature scaling."""
+        return floored_softmax(sharpness * points.log())
+
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
         return kl(self.encode(y).double(), points.double())
 
@@ -30,17 +39,45 @@ class _Softmax(Target):
 
 
 class Distributions(_Softmax):
-    """Each row's `y` is `n_classes` shares that sum to 1."""
+    """Each row's `y` is `n_classes` shares that sum to 1.
+
+    A learner's output, and calibration, work on the ratios to the `typical` shares: by default
+    equal ones. `Distributions.from_values(y)` measures them.
+    """
 
     kind = "distributions"
     scores = ("kl",)
-    shrinkage = 0.25
+    log_typical: Tensor
+
+    def __init__(self, n_classes: int, typical: Sequence[float] | None = None) -> None:
+        super().__init__(n_classes)
+        self.typical = [1.0] * self.d if typical is None else list(typical)
+        if len(self.typical) != self.d or not all(share > 0 for share in self.typical):
+            raise ValueError(f"typical must be {self.d} positive numbers, got {typical}")
+        log_typical = torch.tensor(self.typical, dtype=torch.float32, device="cpu").log()
+        self.register_buffer("log_typical", log_typical, persistent=False)
+
+    @classmethod
+    def from_values(cls, y: ArrayLike) -> "Distributions":
+        """The target for shares like `y` `[n, d]`."""
+        values = torch.from_numpy(np.array(y, dtype=np.float64))
+        cls(values.shape[-1]).check(values)
+        return cls(values.shape[-1], (values.mean(0) + _LEAST_SHARE).tolist())
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return floored_softmax(raw + self.log_typical)
+
+    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+        return self(sharpness * (points.log() - self.log_typical))
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"typical": self.typical}
 
     def encode(self, y: Tensor) -> Tensor:
         return y / y.sum(-1, keepdim=True)
 
     def for_learner(self, y: Tensor) -> Tensor:
-        return (self.encode(y) + 1e-4).log()
+        return (self.encode(y) + _LEAST_SHARE).log() - self.log_typical.to(y.device)
 
     def check(self, y: Tensor) -> None:
         check_vectors(y, self.d)
@@ -60,7 +97,6 @@ class Labels(_Softmax):
     kind = "labels"
     geometries = ("hellinger", "tv", "kl", "vote")
     scores = ("log",)
-    shrinkage = 0.05  # More would inflate the probabilities of rare classes.
     one_hot = True
 
     def __init__(self, n_classes: int, classes: Sequence[Any] | None = None) -> None:

@@ -22,7 +22,7 @@ class Vectors(Target):
     kind = "vectors"
     geometries = ("l2", "l1")
     scores = ("l2",)
-    shrinkage = 0.25
+    is_density = False
 
     def __init__(
         self, centre: Sequence[float], spread: Sequence[float], standardize: bool = True

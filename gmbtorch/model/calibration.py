@@ -1,0 +1,44 @@
+"""Calibration: one number, fitted on held-out rows, that sharpens or widens every density."""
+
+import math
+
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from gmbtorch.model.targets import Target
+
+_BOUNDS = math.log(1 / 4), math.log(2)
+# The belief that no change is needed counts as much as this many rows.
+_PRIOR_ROWS = 10
+
+
+def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> float:
+    """The sharpness at which `points` `[n, d]` have the best log score on `y`.
+
+    It is drawn towards 1 where the rows, with their `weights` `[n]`, are few.
+    """
+    if not (target.is_density and weights.any() and points.isfinite().all()):
+        return 1.0
+    truth, weights = target.encode(y).double(), weights / weights.sum()
+    n_rows = float(1 / weights.square().sum())
+    if target.one_hot:  # As in Platt scaling: a few rows without an error do not prove certainty.
+        truth = truth.lerp(weights @ truth, 1 / (n_rows + 2))
+    truth, points = weights[:, None] * truth, points.double()
+
+    def loss(log_sharpness: float) -> float:
+        return -float((truth * target.sharpen(points, math.exp(log_sharpness)).log()).sum())
+
+    best = minimize_scalar(loss, bounds=_BOUNDS, options={"xatol": 0.01})
+    if best.fun >= loss(0):
+        return 1.0
+    return math.exp(best.x * n_rows / (n_rows + _PRIOR_ROWS))
+
+
+def calibrated_scores(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """The target's default score `[n]` at the best sharpness.
+
+    Overconfidence sets in long before a network stops learning, and calibration removes it. So
+    choices between networks are made on what would remain.
+    """
+    sharpened = target.sharpen(points, fit_sharpness(target, points, y, weights))
+    return target.score(target.scores[0], sharpened, y)

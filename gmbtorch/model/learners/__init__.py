@@ -1,0 +1,41 @@
+"""Learners: modules from a batch of inputs to `[batch, out_features]`.
+
+A learner that is an ensemble in itself gives `[batch, branches, out_features]`. Each branch is
+trained on its own cost, and the member's point is the mean of the branches' points.
+"""
+
+from typing import Protocol
+
+from torch import nn
+
+from gmbtorch.model.learners.layers import Branches, BranchLinear, ByteDropout, PeriodicEmbedding
+from gmbtorch.model.learners.networks import MLP, PeriodicMLP, ResidualMLP
+from gmbtorch.model.learners.stump import Stump
+
+__all__ = [
+    "MLP",
+    "BranchLinear",
+    "Branches",
+    "ByteDropout",
+    "PeriodicEmbedding",
+    "PeriodicMLP",
+    "ResidualMLP",
+    "Stump",
+]
+
+
+class LearnerFactory(Protocol):
+    """Makes a learner. A module class with these two arguments is one."""
+
+    def __call__(self, *, in_features: int, out_features: int) -> nn.Module: ...
+
+
+# The only learners that a saved model can name by itself.
+LEARNERS: dict[str, LearnerFactory] = {
+    "periodic_mlp": PeriodicMLP,
+    "mlp": MLP,
+    "residual_mlp": ResidualMLP,
+    "stump": Stump,
+}
+NETWORKS = (PeriodicMLP, MLP, ResidualMLP)
+DEFAULT_LEARNER = "periodic_mlp"

@@ -1,0 +1,122 @@
+"""The choices, first from scripted pilots and then from real ones."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from support import Tiny, line
+
+import gmbtorch as gmb
+from gmbtorch.estimators.options import TableOptions
+from gmbtorch.estimators.screening import related
+from gmbtorch.estimators.tuning import Trial, tune
+
+X = torch.stack([torch.linspace(-1, 1, 1000), torch.arange(1000) % 2, torch.zeros(1000)], dim=1)
+SHARES = gmb.targets.Distributions(3)
+
+
+def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, **given):
+    tried = []
+
+    def pilot(options):
+        tried.append(options)
+        return Trial(options, torch.full([50], float(loss(options.learner_args))), unexplained)
+
+    return tune(TableOptions(**given), target, x, pilot, lambda: [7]), tried
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1, 0.3])
+@pytest.mark.parametrize("bandwidth", [0.1, 1, 5])
+def test_the_search_finds_the_best_settings(dropout, bandwidth):
+    def loss(arguments):
+        return abs(arguments["dropout"] - dropout) + abs(arguments.get("bandwidth", 1) - bandwidth)
+
+    options, tried = tuned(loss)
+    assert loss(options.learner_args) == 0
+    assert options.learner_args["embedded"] == [0]
+    assert len(tried) <= 5
+
+
+@pytest.mark.parametrize("helps", [True, False])
+def test_a_wide_table_is_narrowed_only_if_that_helps(helps):
+    options, _ = tuned(lambda arguments: ("used" in arguments) != helps, x=X.repeat(1, 20))
+    assert options.learner_args.get("used") == ([7] if helps else None)
+
+
+@pytest.mark.parametrize("kind", ["outcomes", "labels", "vectors"])
+def test_screening_finds_lines_bends_and_rare_indicators_among_noise(kind):
+    x = torch.randn(800, 500)
+    x[:, 2], x[:, 3] = x[:, 2] > 1.5, 0
+    signal = x[:, 0] + x[:, 1] ** 2 + 3 * x[:, 2]
+    y, target = {
+        "outcomes": (signal, gmb.targets.Outcomes.from_values(signal.numpy())),
+        "labels": (signal > 1.5, gmb.targets.Labels(2)),
+        "vectors": (signal[:, None].expand(-1, 2), gmb.targets.Vectors([0, 0], [1, 1])),
+    }[kind]
+    found = related(x, y, target)
+    assert found[:3] == [0, 1, 2]
+    assert len(found) < 8
+
+
+def test_a_gain_within_the_noise_changes_nothing():
+    base, noise = torch.ones(100), torch.tensor([1.0, -1.0] * 50)
+    assert not Trial(None, base + noise - 0.01, 1).beats(Trial(None, base, 1))
+    assert Trial(None, base + noise - 0.2, 1).beats(Trial(None, base, 1))
+    assert Trial(None, base, 1).beats(Trial(None, base * torch.inf, 1))
+
+
+@pytest.mark.parametrize(
+    ("target", "unexplained", "shrinkage", "warm", "set_aside"),
+    [
+        (SHARES, 0.5, 0.05, False, 0),
+        (SHARES, 0.02, 0.25, False, 0),
+        (SHARES, 1e-4, 1.75, True, 0.1),
+        (gmb.targets.Labels(3), 1e-4, 0.25, False, 0),
+        (gmb.targets.Outcomes.from_values(line()[1]), 1e-4, 0.05, False, 0),
+    ],
+)
+def test_reweighting_follows_the_noise(target, unexplained, shrinkage, warm, set_aside):
+    options, _ = tuned(unexplained=unexplained, target=target)
+    assert options.resolve(target).shrinkage == shrinkage
+    assert (options.start == "warm") == warm
+    assert options.validation_share(target) == set_aside
+
+
+@pytest.mark.parametrize("unexplained", [0.5, 1e-4])
+def test_what_the_user_sets_is_kept_and_not_searched(unexplained):
+    arguments = {"dropout": 0.2, "input_dropout": 0, "bandwidth": 2, "n_branches": 3}
+    given = {"learning_rate": 1, "weight_decay": 0, "shrinkage": 0, "start": "fresh", "n_rounds": 2}
+    options, tried = tuned(unexplained=unexplained, learner_args=arguments, **given)
+    assert vars(options).items() >= given.items()
+    assert options.learner_args.items() >= arguments.items()
+    assert len(tried) == 1
+
+
+@pytest.mark.parametrize("case", [{"preset": "fast"}, {"learner": Tiny}, {"x": X[:50]}])
+def test_no_pilots_run_where_they_cannot_pay(case):
+    assert tuned(**case)[1] == []
+
+
+def test_presets_are_in_order_of_effort():
+    presets = [tuned(preset=name)[0] for name in ("fast", "balanced", "best")]
+    fast, balanced, best = (options.n_rounds * options.steps_per_round for options in presets)
+    assert 2 * fast < balanced < best / 2
+
+
+def test_real_pilots_boost_an_exact_target_hard_and_a_noisy_one_gently():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (400, 2))
+    model = gmb.GeoMedVectorRegressor(n_rounds=1, steps_per_round=150, random_state=0)
+    assert model.fit(x, x[:, ::-1] + x**2).tuned_params_["start"] == "warm"
+    assert "shrinkage" not in model.fit(x, x + rng.normal(size=x.shape)).tuned_params_
+
+
+def test_the_tuned_options_repeat_the_fit_and_are_saved(tmp_path):
+    x, y = line()
+    model = gmb.GeoMedRegressor(n_rounds=2, steps_per_round=30).fit(x, y)
+    assert (model.learner_args, model.weight_decay) == (None, "auto")
+    model.save(tmp_path)
+    loaded = gmb.load(tmp_path)
+    assert loaded.get_params() == model.get_params() | {"learner_args": {}, "bounds": [None, None]}
+    again = clone(loaded).set_params(**loaded.tuned_params_).fit(x, y)
+    np.testing.assert_array_equal(again.predict(x), model.predict(x))

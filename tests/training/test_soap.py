@@ -1,0 +1,53 @@
+import torch
+
+from gmbtorch.training.soap import Soap
+
+
+def descend(make_optimizer, start, loss, steps):
+    parameter = start.clone().requires_grad_()
+    optimizer = make_optimizer([parameter])
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / steps)
+        optimizer.zero_grad()
+        loss(parameter).backward()
+        optimizer.step()
+    return parameter.detach()
+
+
+def soap(parameters, decay=0):
+    return Soap(parameters, 0.1, decay)
+
+
+def adamw(parameters, decay=0):
+    return torch.optim.AdamW(parameters, betas=(0.9, 0.95), weight_decay=decay, eps=1e-10)
+
+
+def test_a_vector_gets_adamw():
+    start, gradients = torch.randn(7), torch.randn(30, 7)
+
+    def run(make):
+        left = iter(gradients)
+        return descend(lambda p: make(p, decay=0.1), start, lambda v: v @ next(left), 30)
+
+    torch.testing.assert_close(run(soap), run(adamw))
+
+
+def test_a_matrix_with_correlated_inputs_converges_far_faster_than_with_adamw():
+    rotation = torch.linalg.qr(torch.randn(20, 20)).Q
+    x, solution = torch.randn(200, 20) * torch.logspace(-2, 0, 20) @ rotation, torch.randn(20, 5)
+
+    def loss(weight):
+        return (x @ (weight - solution)).square().mean()
+
+    found, rival = (loss(descend(make, torch.zeros(20, 5), loss, 150)) for make in (soap, adamw))
+    assert found < rival / 10
+
+
+def test_a_step_stays_bounded_when_gradients_change_direction():
+    parameter = torch.zeros(8, 8, requires_grad=True)
+    optimizer = Soap([parameter], lr=1)
+    for step in range(50):
+        before = parameter.detach().clone()
+        parameter.grad = torch.zeros(8, 8).index_fill(0, torch.tensor(step % 7), step % 3)
+        optimizer.step()
+        assert (parameter - before).norm() < 3 * 8
