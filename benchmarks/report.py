@@ -1,5 +1,6 @@
 """Timing and printing for the benchmarks."""
 
+import sys
 import timeit
 
 import pandas as pd
@@ -8,6 +9,12 @@ import pandas as pd
 def best_seconds(function, repeats=3):
     function()
     return min(timeit.repeat(function, number=1, repeat=repeats))
+
+
+def logged(record):
+    """Show a result on stderr as it comes, since a whole table takes long."""
+    print(record, file=sys.stderr, flush=True)
+    return record
 
 
 def print_table(title, rows):
