@@ -21,7 +21,7 @@ def queue_task(n_rows, seed=0):
 
 
 def certificates():
-    """Default settings but for the full step."""
+    """Each geometry at the full step."""
     rows = []
     for geometry in ("hellinger", "tv", "kl"):
         model = gmb.GeoMedSimplexRegressor(geometry=geometry, shrinkage=1, random_state=0)
@@ -38,7 +38,9 @@ def decay(figure):
     x = torch.tensor(((X - X.mean()) / X.std()).to_numpy()).float()
     data = gmb.BoostingData(TensorDataset(x, torch.tensor(P.to_numpy())), steps_per_round=200)
     module = gmb.BoostingModule(
-        lambda **sizes: gmb.learners.PeriodicMLP(**sizes, width=32, depth=2, dropout=0),
+        lambda **sizes: gmb.learners.PeriodicMLP(
+            **sizes, width=32, depth=2, n_branches=1, dropout=0
+        ),
         target=gmb.targets.Distributions(32),
         learning_rate=0.02,
         weight_decay=0,
@@ -125,7 +127,7 @@ def conformal(resamples=200):
         (gmb.GeoMedSimplexRegressor, P.to_numpy(), in_radius),
         (gmb.GeoMedVectorRegressor, moments, in_radius),
     ]:
-        model, coverages = kind(random_state=0).fit(X[:1000], y[:1000]), []
+        model, coverages = kind(preset="fast", random_state=0).fit(X[:1000], y[:1000]), []
         for start in range(1000, 1000 + 299 * resamples, 299):
             held, new = slice(start, start + 99), slice(start + 99, start + 299)
             coverages.append(covered(model.conformalize(X[held], y[held]), X[new], y[new]).mean())

@@ -20,8 +20,8 @@ def logged(record):
 def print_table(title, rows):
     """A Markdown table, from a frame or a list of records."""
     frame = pd.DataFrame(rows).map(
-        lambda x: f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else str(x)
+        lambda x: f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else str(x), na_action="ignore"
     )
     print(f"\n### {title}\n")
-    for cells in [frame.columns, ["---"] * frame.shape[1], *frame.to_numpy()]:
+    for cells in [frame.columns, ["---"] * frame.shape[1], *frame.fillna("").to_numpy()]:
         print("|", " | ".join(cells), "|", flush=True)

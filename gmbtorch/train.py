@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     model.convert_y(sample.y, target)
     model.resolve(target)
     _print_columns(TableEncoder.fit(sample.X))
-    console.print(f"Predicting {target.kind} from {len(sample.y)} rows")
+    console.print(f"Predicting {target.kind} from {len(sample.y)} rows, with preset {model.preset}")
     train, test = _split(sample, recipe, isinstance(target, Labels))
     out.mkdir(parents=True, exist_ok=True)
 

@@ -5,4 +5,3 @@ kind: labels
 out: runs/digits
 
 geometry: tv
-shrinkage: 0.25 # These labels have little noise, so reweighting is safe.

@@ -53,10 +53,9 @@ def boost(
     given.resolve(target)  # Refuses a wrong option before any pilot runs.
     options = given.replace(random_state=(seed := given.draw_seed()))
     pilot_train, pilot_val = (train, val) if val else _split(train, _PILOT_FRACTION, seed)
+    pilot = partial(_pilot, target, pilot_train, pilot_val)
     screen = partial(related, pilot_train.x, pilot_train.y, target)
-    options = tune(
-        options, target, train.x, partial(_pilot, target, pilot_train, pilot_val), screen
-    )
+    options = tune(options, target, train.x, pilot, screen)
     if val is None:
         train, val = _split(train, options.validation_share(target), seed)
 
@@ -108,7 +107,7 @@ def _run(
 
 def _pilot(target: Target, train: Encoded, val: Encoded | None, options: TableOptions) -> Trial:
     """Train one member briefly, and score it on `val`."""
-    assert val is not None
+    assert val is not None  # Pilots only run on enough rows to split.
     steps = int(options.steps_per_round)
     brief = options.replace(
         steps_per_round=min(steps, max(steps // 3, _LEAST_PILOT_STEPS)),

@@ -26,7 +26,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "fast": Preset(3, 0.5, False, {"n_branches": 2}),
     "balanced": Preset(DEFAULT_ROUNDS, 1.0, True, {}),
-    "best": Preset(12, 1.5, True, {"width": 192}),
+    "best": Preset(11, 1.5, True, {"width": 192}),
 }
 
 

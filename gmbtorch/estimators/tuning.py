@@ -16,6 +16,7 @@ _WIDE_TABLE = 50
 _BANDWIDTHS = 0.1, 5.0
 # Shares of the variation that a pilot leaves unexplained.
 _NOISE_FREE, _LOW_NOISE = 0.002, 0.08
+_LONGER = 3  # A pilot this many times longer must leave as many times less.
 
 
 class Restraint(NamedTuple):
@@ -35,7 +36,7 @@ class Restraint(NamedTuple):
         )
 
 
-_NONE = Restraint(0.012, 20, 0.0, 0.0)
+_NONE = Restraint(0.012, 3, 0.0, 0.0)
 _LIGHT = Restraint(0.012, 200, 0.0, 0.0)
 _MEDIUM = Restraint(0.012, 250, 0.1, 0.0)
 _HEAVY = Restraint(0.004, 700, 0.3, 0.15)
@@ -89,10 +90,13 @@ def tune(
         return best.options
     if best.unexplained < _NOISE_FREE and not target.one_hot:
         # Warm members go on where the last one stopped, so the rounds can be short and many.
-        smooth = preset.learner_args | {"activation": "silu", "n_branches": 2}
-        brisk = Preset(2 * preset.n_rounds, 0.55 * preset.effort, False, smooth)
+        smooth = preset.learner_args | {"activation": "silu", "n_branches": 2, "depth": 4}
+        brisk = Preset(3 * preset.n_rounds, 0.45 * preset.effort, False, smooth)
         exact = _NONE.apply(_sized(given, brisk, x)).filled(best.options.learner_args)
-        return exact.filled(shrinkage=1.75, start="warm", monitor="tail")
+        # Faint noise would look the same so far, but longer training could not remove it.
+        longer = pilot(exact.replace(steps_per_round=_LONGER * int(options.steps_per_round)))
+        if longer.unexplained < best.unexplained / _LONGER:
+            return exact.filled(shrinkage=1.5, start="warm", monitor="tail")
     return best.options.filled(shrinkage=0.25) if best.unexplained < _LOW_NOISE else best.options
 
 

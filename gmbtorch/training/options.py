@@ -11,7 +11,7 @@ from gmbtorch.maths.surrogates import Surrogate, check_surrogate
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_choice, check_integer, check_number
 
-DEFAULT_ROUNDS = 6
+DEFAULT_ROUNDS = 5  # Odd: where equal votes can tie, the median is slow to settle.
 # On a noisy target, more would chase the noise, and tilt densities towards rare values.
 _GENTLE_SHRINKAGE = 0.05
 
@@ -34,7 +34,7 @@ class BoostingOptions:
     """How the rounds run.
 
     Args:
-        n_rounds: The most members to train. "auto" is 6, or the estimator's preset's.
+        n_rounds: The most members to train. "auto" is 5, or the estimator's preset's.
         geometry: How misses are measured and members joined. For densities "hellinger", "tv" or
             "kl"; for labels also "vote"; for vectors "l2" or "l1". "auto" is the first.
         surrogate: The cost that learners train on: "log", "hinge", "power", "smooth_step", or a

@@ -13,7 +13,7 @@ from gmbtorch.training.data import BoostingData
 from gmbtorch.training.holdout import Folds
 from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.options import Resolved
-from gmbtorch.training.rounds import LEAST_MEMBERS, Ledger
+from gmbtorch.training.rounds import Ledger
 
 _TAIL_SHARE = 0.05
 
@@ -65,8 +65,7 @@ class Evidence:
         unseen = {t: held for t, held in enumerate(self.ledger.unseen[:n_members]) if held}
         for fold in sorted({fold for fold, _ in unseen.values()}):
             members = [t for t in unseen if unseen[t][0] == fold]
-            # A lone member is more overconfident than the ensemble, and so no guide to it.
-            if len(members) >= min(LEAST_MEMBERS, n_members) and votes[members].any():
+            if votes[members].any():
                 points, rows = [unseen[t][1] for t in members], self.folds[fold]
                 yield self._join(points, votes[members], train.y[rows], train.weights[rows])
 

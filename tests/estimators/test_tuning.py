@@ -15,12 +15,13 @@ X = torch.stack([torch.linspace(-1, 1, 1000), torch.arange(1000) % 2, torch.zero
 SHARES = gmb.targets.Distributions(3)
 
 
-def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, **given):
+def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor=0, **given):
     tried = []
 
     def pilot(options):
         tried.append(options)
-        return Trial(options, torch.full([50], float(loss(options.learner_args))), unexplained)
+        left = floor + unexplained * (tried[0].steps_per_round / options.steps_per_round) ** 2
+        return Trial(options, torch.full([50], float(loss(options.learner_args))), left)
 
     return tune(TableOptions(**given), target, x, pilot, lambda: [7]), tried
 
@@ -70,7 +71,7 @@ def test_a_gain_within_the_noise_changes_nothing():
     [
         (SHARES, 0.5, 0.05, False, 0),
         (SHARES, 0.02, 0.25, False, 0),
-        (SHARES, 1e-4, 1.75, True, 0.1),
+        (SHARES, 1e-4, 1.5, True, 0.1),
         (gmb.targets.Labels(3), 1e-4, 0.25, False, 0),
         (gmb.targets.Outcomes.from_values(line()[1]), 1e-4, 0.05, False, 0),
     ],
@@ -82,6 +83,10 @@ def test_reweighting_follows_the_noise(target, unexplained, shrinkage, warm, set
     assert options.validation_share(target) == set_aside
 
 
+def test_faint_noise_is_not_taken_for_none():
+    assert tuned(unexplained=1e-4, floor=5e-4)[0].start != "warm"
+
+
 @pytest.mark.parametrize("unexplained", [0.5, 1e-4])
 def test_what_the_user_sets_is_kept_and_not_searched(unexplained):
     arguments = {"dropout": 0.2, "input_dropout": 0, "bandwidth": 2, "n_branches": 3}
@@ -89,7 +94,7 @@ def test_what_the_user_sets_is_kept_and_not_searched(unexplained):
     options, tried = tuned(unexplained=unexplained, learner_args=arguments, **given)
     assert vars(options).items() >= given.items()
     assert options.learner_args.items() >= arguments.items()
-    assert len(tried) == 1
+    assert len(tried) == (1 if unexplained == 0.5 else 2)
 
 
 @pytest.mark.parametrize("case", [{"preset": "fast"}, {"learner": Tiny}, {"x": X[:50]}])
