@@ -13,7 +13,7 @@ _PRIOR_ROWS = 10
 
 
 def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> float:
-    """The sharpness at which `points` `[n, d]` have the best log score on `y`.
+    """The sharpness at which `points` `[n, d]` fit `y` best.
 
     It is drawn towards 1 where the rows, with their `weights` `[n]`, are few.
     """
@@ -23,10 +23,12 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
     n_rows = float(1 / weights.square().sum())
     if target.one_hot:  # As in Platt scaling: a few rows without an error do not prove certainty.
         truth = truth.lerp(weights @ truth, 1 / (n_rows + 2))
-    truth, points = weights[:, None] * truth, points.double()
+    points = points.double()
 
     def loss(log_sharpness: float) -> float:
-        return -float((truth * target.sharpen(points, math.exp(log_sharpness)).log()).sum())
+        return float(
+            weights @ target.misfit(target.sharpen(points, math.exp(log_sharpness)), truth)
+        )
 
     best = minimize_scalar(loss, bounds=_BOUNDS, options={"xatol": 0.01})
     if best.fun >= loss(0):

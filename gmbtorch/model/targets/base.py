@@ -63,6 +63,10 @@ class Target(nn.Module, ABC):
         """Densities `[n, d]`, made surer by a `sharpness` above 1 and less sure by one below."""
         return points
 
+    def misfit(self, points: Tensor, truth: Tensor) -> Tensor:
+        """A quick proper score `[...]` of densities `[..., d]`, which calibration minimises."""
+        return -(truth * points.log()).sum(-1)
+
     def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
         """What a batch's `points` `[n, branches, d]` train on under the log surrogate."""
         return geometry.squared_bound(self.encode(y).to(points.dtype)[:, None], points).mean()

@@ -108,15 +108,19 @@ class Outcomes(Target):
         cdf = pad((sharpness * (below / above).log()).sigmoid(), (0, 1), value=1)
         return (pad(cdf, (1, 0)).diff() + PROBABILITY_FLOOR).to(points.dtype)
 
+    def misfit(self, points: Tensor, truth: Tensor) -> Tensor:
+        """CRPS up to a factor, with each bin's mass at its mean."""
+        errors = (points - truth).cumsum(-1)
+        return (errors * errors) @ self.gaps.to(points.dtype)
+
     def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """Cross-entropy, plus the log of the batch's CRPS with each bin's mass at its mean.
+        """Cross-entropy, plus the log of the batch's CRPS.
 
         The log score alone gives up on the rows that it finds hard, by widening their densities.
         Taking the log keeps the two in balance whatever the scale and the noise of `y`.
         """
         truth = self.encode(y).to(points.dtype)[..., None]
-        errors = (points - truth.mT).cumsum(-1)
-        crps = ((errors * errors) @ self.gaps.to(points.dtype)).mean()
+        crps = self.misfit(points, truth.mT).mean()
         return _CRPS_WEIGHT * (crps + 1e-30).log() - (points @ truth).log().mean()
 
     def encode(self, y: Tensor) -> Tensor:
