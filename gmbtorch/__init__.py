@@ -7,7 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gmbtorch import plots as plots
     from gmbtorch.estimators.classifier import GeoMedClassifier as GeoMedClassifier
+    from gmbtorch.estimators.forecaster import GeoMedForecaster as GeoMedForecaster
     from gmbtorch.estimators.loading import load as load
     from gmbtorch.estimators.regressor import GeoMedRegressor as GeoMedRegressor
     from gmbtorch.estimators.simplex import GeoMedSimplexRegressor as GeoMedSimplexRegressor
@@ -39,6 +41,7 @@ _HOMES = {
     "Certificate": "maths.certificate",
     "GeoMedBoost": "training.callback",
     "GeoMedClassifier": "estimators.classifier",
+    "GeoMedForecaster": "estimators.forecaster",
     "GeoMedRegressor": "estimators.regressor",
     "GeoMedSimplexRegressor": "estimators.simplex",
     "GeoMedVectorRegressor": "estimators.vector",
@@ -51,6 +54,7 @@ _HOMES = {
     "learners": "model.learners",
     "load": "estimators.loading",
     "metrics": "model.metrics",
+    "plots": "plots",
     "surrogates": "maths.surrogates",
     "targets": "model.targets",
 }

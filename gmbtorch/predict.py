@@ -1,57 +1,70 @@
-"""Write a saved model's forecasts for the rows of a table, in their order."""
+"""Write a saved model's forecasts: for the rows of a table in their order, or for series."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 import torch
+from jsonargparse import Namespace
 
-from gmbtorch.commands.console import brief_errors, console, new_parser
-from gmbtorch.commands.tables import ReadOptions, read_table, require_columns, write_table
-from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.commands.console import brief_errors, console
+from gmbtorch.commands.saved import model_parser, open_model, output_path, read_for
+from gmbtorch.commands.tables import require_columns, write_table
 from gmbtorch.estimators.classifier import GeoMedClassifier
-from gmbtorch.estimators.loading import load
-from gmbtorch.estimators.options import resolve_accelerator
+from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.regressor import GeoMedRegressor
-from gmbtorch.model.storage import model_file
+from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.model.storage import replacing
 
 
 @brief_errors()
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = new_parser("predict", __doc__)
-    parser.add_argument("--model", type=str, required=True, help="The saved model's folder.")
+    parser = model_parser("predict", __doc__)
     parser.add_argument("--out", type=str, required=True, help="The CSV file to write.")
     parser.add_argument(
-        "--quantiles", type=float, nargs="+", default=[0.05, 0.5, 0.95], help="For outcomes."
+        "--quantiles",
+        type=float,
+        nargs="+",
+        default=[0.05, 0.5, 0.95],
+        help="For outcomes and series.",
     )
     parser.add_argument(
         "--keep", type=str, nargs="+", default=[], help="Columns, such as ids, to copy over."
     )
-    parser.add_argument("--accelerator", type=str, default="auto", help="auto, cpu or cuda.")
+    parser.add_argument("--future", type=str, help="For series: a file of future covariates.")
+    parser.add_argument("--plot", type=str, help="For series: a PNG, SVG or PDF file to draw.")
     options = parser.parse_args(argv)
-    out = Path(options.out).expanduser()
-    if out.resolve() in (
-        Path(options.data).expanduser().resolve(),
-        model_file(options.model).resolve(),
-    ):
-        raise ValueError(f"--out {out} would overwrite an input")
+    out = output_path(options.out, options)
     if out.suffix.lower() in (".xlsx", ".parquet", ".tsv"):
         raise ValueError(f"forecasts are written as CSV, so --out cannot be {out.suffix}")
 
-    model = load(options.model, device=resolve_accelerator(options.accelerator))
-    if not isinstance(model, GeoMedEstimator):
-        raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
-    columns, named = model.encoder_.columns, hasattr(model, "feature_names_in_")
-
-    def is_text(name: str) -> bool:
-        return named and (name not in columns or columns[name].kind == "category")
-
-    table = read_table(options.data, ReadOptions(**options.read), is_text)
-    require_columns(table, [*(columns if named else []), *options.keep], options.data)
-    features = table if named else table.drop(columns=options.keep)
-    forecasts = _forecast(model, features, options.quantiles)
-    write_table(pd.concat([table[options.keep], forecasts], axis=1), out)
+    model = open_model(options, series_only=["future", "plot"])
+    table = read_for(model, options.data, options)
+    if isinstance(model, GeoMedForecaster):
+        forecasts = _forecast_series(model, table, options)
+    else:
+        require_columns(table, options.keep, options.data)
+        named = hasattr(model, "feature_names_in_")
+        features = table if named else table.drop(columns=options.keep)
+        forecasts = pd.concat(
+            [table[options.keep], _forecast(model, features, options.quantiles)], axis=1
+        )
+    write_table(forecasts, out)
     console.print(f"Wrote {len(forecasts)} forecasts to {out}", soft_wrap=True)
+
+
+def _forecast_series(
+    model: GeoMedForecaster, history: pd.DataFrame, options: Namespace
+) -> pd.DataFrame:
+    if set(options.keep) - {model.id_column, model.time_column}:
+        raise ValueError("--keep is for tables: forecasts of series have their id and time")
+    future = read_for(model, options.future, options) if options.future else None
+    forecasts = model.predict(history, options.quantiles, future)
+    if options.plot:
+        from gmbtorch.plots import fan_chart  # A slow import.
+
+        with replacing(output_path(options.plot, options)) as scratch:
+            fan_chart(model, history, future).savefig(scratch)
+    return forecasts[forecasts.index % model.horizon < (options.horizon or model.horizon)]
 
 
 def _forecast(model: GeoMedEstimator, table: pd.DataFrame, levels: list[float]) -> pd.DataFrame:

@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import QUICK
+from support import QUICK, forecaster, waves
 
 import gmbtorch as gmb
+from gmbtorch.commands.datasets import shops
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +35,19 @@ def shop():
 def regressor(shop):
     X, y = shop
     return gmb.GeoMedRegressor(**QUICK | {"steps_per_round": 150}).fit(X[:450], y[:450])
+
+
+@pytest.fixture(scope="session")
+def daily():
+    """A forecaster of a week, fitted on `waves()`."""
+    return forecaster(steps_per_round=100).fit(waves())
+
+
+@pytest.fixture(scope="session")
+def sales():
+    """Shops with every kind of covariate, and a forecaster fitted on all but their last 28 days."""
+    frame = shops(8, 250).rename(columns={"shop": "unique_id", "day": "ds", "sales": "y"})
+    frame["visits"] = frame.y * 3.5
+    roles = {"static_covariates": ["format"], "past_covariates": ["visits"]}
+    model = forecaster(future_covariates=["promotion"], steps_per_round=150, **roles)
+    return frame, model.fit(frame.groupby("unique_id").head(222))

@@ -2,6 +2,7 @@
 
 import lightning
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -87,3 +88,19 @@ class Interrupt(lightning.Callback):
 class NoTraining(lightning.Callback):
     def on_train_batch_start(self, *_):
         pytest.fail("training started")
+
+
+def waves(n_series=6, length=200, season=7, noise=0.5, seed=0, **times):
+    """A long frame of noisy sine waves at several scales; daily, unless `times` say otherwise."""
+    rng = np.random.default_rng(seed)
+    ds = pd.date_range(**{"start": "2023-01-02", "periods": length} | times)
+    phases = 2 * np.pi * (np.arange(length) / season + rng.random((n_series, 1)))
+    y = (10 + 3 * np.sin(phases) + rng.normal(0, noise, phases.shape)) * 2 ** rng.normal(
+        size=(n_series, 1)
+    )
+    frames = (pd.DataFrame({"unique_id": f"s{k}", "ds": ds, "y": y[k]}) for k in range(n_series))
+    return pd.concat(frames, ignore_index=True)
+
+
+def forecaster(horizon=7, **options):
+    return gmb.GeoMedForecaster(horizon=horizon, **QUICK | {"batch_size": 32} | options)

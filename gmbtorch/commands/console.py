@@ -1,4 +1,4 @@
-"""What the commands have in common: arguments, and errors as a line without a traceback."""
+"""What the commands have in common: arguments, scores, and errors as a line without a traceback."""
 
 import sys
 import warnings
@@ -6,8 +6,10 @@ from argparse import ArgumentError
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pandas as pd
 from jsonargparse import ArgumentParser
 from rich.console import Console
+from rich.table import Table
 
 from gmbtorch.commands.tables import ReadOptions
 from gmbtorch.model.columns import UnreadableValueError
@@ -39,6 +41,13 @@ def new_parser(command: str, description: str | None) -> ArgumentParser:
         help="What marks a missing number or date, besides an empty cell.",
     )
     return parser
+
+
+def print_scores(title: str, scores: pd.DataFrame) -> None:
+    table = Table(str(scores.index.name or "score"), *scores.columns, title=title)
+    for name, row in scores.iterrows():
+        table.add_row(str(name), *(f"{value:.4g}" for value in row))
+    console.print(table)
 
 
 def _marker(value: object) -> str:

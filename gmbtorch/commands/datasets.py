@@ -70,6 +70,25 @@ def forest(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(blends).add_prefix("pixel_").join(probabilities)
 
 
+def shops(n_shops: int = 30, n_days: int = 730, seed: int = 0) -> pd.DataFrame:
+    """Simulated daily `sales`: Poisson, with a drifting level, a weekly pattern and promotions."""
+    rng = np.random.default_rng(seed)
+    days = pd.date_range("2023-01-01", periods=n_days)
+    in_mall, promotion = rng.random((n_shops, 1)) < 0.5, rng.random((n_shops, n_days)) < 0.1
+    level = rng.normal(3.5, 0.8, (n_shops, 1)) + rng.normal(0, 0.02, promotion.shape).cumsum(1)
+    weekend = np.where(in_mall, 0.5, -0.4) * (days.day_of_week >= 5)
+    return pd.DataFrame(
+        {
+            "shop": np.repeat([f"shop {number + 1}" for number in range(n_shops)], n_days),
+            "day": np.tile(days, n_shops),
+            "format": np.where(in_mall, "mall", "street").repeat(n_days),
+            "promotion": promotion.ravel().astype(int),
+            "sales": rng.poisson(np.exp(level + weekend + 0.6 * promotion)).ravel(),
+        }
+    )
+
+
 DATASETS: dict[str, Callable[[], pd.DataFrame]] = {
-    f"builtin:{table.__name__}": table for table in (cancer, diabetes, digits, forest, queue, wine)
+    f"builtin:{table.__name__}": table
+    for table in (cancer, diabetes, digits, forest, queue, shops, wine)
 }

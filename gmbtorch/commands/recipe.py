@@ -11,12 +11,14 @@ import pandas as pd
 from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.console import new_parser
-from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import ESTIMATORS
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.maths.surrogates import SURROGATES
 from gmbtorch.model.columns import kind_of
-from gmbtorch.model.learners import DEFAULT_LEARNER, LEARNERS
+from gmbtorch.model.learners import LEARNERS
+
+COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
 
 
 def recipe_parser(description: str | None) -> ArgumentParser:
@@ -25,15 +27,16 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     columns: dict[str, Any] = {"type": str, "nargs": "+", "metavar": "COLUMN"}
     parser.add_argument(
         "--target",
-        required=True,
-        help="The columns to predict. Patterns such as 'p_*' work.",
+        default=[],
+        help="The columns to predict; for series, y by default. Patterns such as 'p_*' work.",
         **columns,
     )
     parser.add_argument(
         "--kind",
         choices=["auto", *ESTIMATORS],
         default="auto",
-        help="auto: one column of numbers is outcomes, of text labels; several are distributions.",
+        help="auto: one column of numbers is outcomes, of text labels; several are distributions; "
+        "and with a horizon, series.",
     )
     parser.add_argument("--drop", default=[], help="Columns that are not features.", **columns)
     parser.add_argument("--categorical", default=[], help="Columns of codes.", **columns)
@@ -43,10 +46,23 @@ def recipe_parser(description: str | None) -> ArgumentParser:
         "--test_fraction", type=float, default=0.2, help="The share of rows held out for scores."
     )
     # Python also takes code for these two; the commands take names.
-    parser.add_argument("--learner", choices=list(LEARNERS), default=DEFAULT_LEARNER)
+    parser.add_argument("--learner", choices=list(LEARNERS))
     parser.add_argument("--surrogate", choices=["log", *SURROGATES], default="log")
-    parser.add_class_arguments(GeoMedRegressor, skip={"learner", "surrogate"}, as_group=False)
+    parser.add_class_arguments(
+        GeoMedRegressor, skip={"learner", "surrogate", "n_bins"}, as_group=False
+    )
+    parser.add_argument("--n_bins", type=int, help="For outcomes and series.")
     parser.add_argument("--standardize", type=bool, default=True, help="For vectors.")
+
+    series = parser.add_argument_group("Series")
+    series.add_argument("--horizon", type=int, help="How many steps to forecast.")
+    series.add_argument("--n_windows", type=int, help="The last horizons to hold out for scores.")
+    series.add_argument("--seasons", type=int, nargs="+", help="Their lengths in steps.")
+    for role in COVARIATES:
+        series.add_argument(f"--{role}", default=[], **columns)
+    shared = {field.name for field in fields(GeoMedRegressor)}
+    declared = {"horizon", "seasons", "target_column", *COVARIATES}
+    parser.add_class_arguments(GeoMedForecaster, skip=shared | declared, as_group=False)
     parser.set_defaults(random_state=0)
     return parser
 
@@ -59,19 +75,24 @@ def parse_recipe(parser: ArgumentParser, argv: Sequence[str] | None) -> Namespac
     return parser.parse_args([f"--config={_locate(name)}" for name in found.config] + others)
 
 
-def make_estimator(recipe: Namespace, y: pd.DataFrame) -> GeoMedEstimator:
-    """The estimator for these targets, with the recipe's options."""
-    kind = recipe.kind
-    if kind == "auto" and y.shape[1] > 1:
-        kind = "distributions"
-    elif kind == "auto":
-        kind = "labels" if kind_of(y.iloc[:, 0]) == "category" else "outcomes"
-    options = {field.name: recipe[field.name] for field in fields(ESTIMATORS[kind])}
+def table_kind(recipe: Namespace, y: pd.DataFrame) -> str:
+    if recipe.kind != "auto":
+        return recipe.kind
+    if y.shape[1] > 1:
+        return "distributions"
+    return "labels" if kind_of(y.iloc[:, 0]) == "category" else "outcomes"
+
+
+def make_estimator(recipe: Namespace, kind: str) -> Any:
+    """The estimator for this kind of target, with the recipe's options."""
+    own = {field.name for field in fields(ESTIMATORS[kind])}
     for other_kind, estimator in ESTIMATORS.items():
         for field in fields(estimator):
-            if field.name not in options and recipe[field.name] != field.default:
+            if field.name not in own and recipe.get(field.name) not in (field.default, None, []):
                 raise ValueError(f"{field.name} is for {other_kind}, but the target is {kind}")
-    return ESTIMATORS[kind](**options)
+    # These have no default on the command line, since theirs depends on the kind.
+    unset = {name for name in ("learner", "n_bins", "seasons") if recipe[name] is None}
+    return ESTIMATORS[kind](**{name: recipe[name] for name in own - unset if name in recipe})
 
 
 def _locate(name: str) -> str:

@@ -103,12 +103,12 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         table.to_csv(scratch, index=False)
 
 
-def require_columns(table: pd.DataFrame, names: list[str], source: str) -> None:
+def require_columns(table: pd.DataFrame, names: list[str], source: str, option: str = "") -> None:
     if missing := [name for name in names if name not in table.columns]:
         found = ", ".join(map(repr, table.columns[:12])) + (", ..." if table.shape[1] > 12 else "")
         raise ValueError(
             f"{source} has no column {', '.join(map(repr, missing[:12]))}; it has {found}. "
-            "If those are not its columns, set --read.skip to the number of lines above the "
+            f"{option and f'Set {option}. '}If those are not its columns, set --read.skip to the number of lines above the "
             "header, or --read.delimiter"
         )
 
@@ -204,7 +204,7 @@ def _as_utf8(path: Path, encoding: str) -> Iterator[str]:
 
 
 def _is_parsed(parsed: pd.Series, written: pd.Series, options: ReadOptions) -> bool:
-    """Whether the column holds more than categories. Raises where DuckDB had to guess."""
+    """Whether to keep the column as DuckDB parsed it. Raises where DuckDB had to guess."""
     if parsed.dtype.kind == "M":
         year = written.str.extract(r"^\s*\d\d?[-/. ]\d\d?[-/. ](\d+)", expand=False).dropna()
         dates = parsed.dropna().dt
@@ -214,7 +214,8 @@ def _is_parsed(parsed: pd.Series, written: pd.Series, options: ReadOptions) -> b
                 f"the dates in column {parsed.name!r} can be read in more than one order: "
                 "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
             )
-        return True
+        # Offsets stay as they are written, since DuckDB would turn them all to UTC.
+        return dates.tz is None or options.date_format is not None
     if kind_of(written.mask(parsed.isna())) == "category":
         return infer_dtype(parsed) == "time"
     if options.decimal == ",":  # Then a dot could be either a decimal mark or for thousands.

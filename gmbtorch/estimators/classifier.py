@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
-from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model.columns import as_labels
 from gmbtorch.model.targets import Labels, Target
 

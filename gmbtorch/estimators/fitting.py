@@ -1,11 +1,8 @@
-"""An estimator's fit, through the same callback that users drive themselves."""
+"""Tune and boost on a table's rows."""
 
-import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +11,15 @@ from lightning import Callback
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from gmbtorch.estimators.options import TableOptions, resolve_accelerator
+from gmbtorch.estimators.options import EstimatorOptions
+from gmbtorch.estimators.running import checkpoint_in, run
 from gmbtorch.estimators.screening import related
 from gmbtorch.estimators.tuning import Trial, tune
 from gmbtorch.model.calibration import calibrated_scores
-from gmbtorch.model.storage import PathLike, to_json
+from gmbtorch.model.storage import PathLike
 from gmbtorch.model.targets import Target
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData
-from gmbtorch.training.module import BoostingModule
-from gmbtorch.training.options import BoostingOptions
-from gmbtorch.training.quiet import fit_quietly
 from gmbtorch.training.rounds import NoUsableMemberError
 
 _LEAST_VALIDATION_ROWS = 5
@@ -42,13 +37,13 @@ class Encoded(NamedTuple):
 
 
 def boost(
-    given: TableOptions,
+    given: EstimatorOptions,
     target: Target,
     train: Encoded,
     val: Encoded | None,
     callbacks: Sequence[Callback],
     checkpoint_dir: PathLike | None,
-) -> tuple[GeoMedBoost, TableOptions]:
+) -> tuple[GeoMedBoost, EstimatorOptions]:
     """The finished callback, with its ensemble on the device, and the options that it ran with."""
     given.resolve(target)  # Refuses a wrong option before any pilot runs.
     options = given.replace(random_state=(seed := given.draw_seed()))
@@ -59,36 +54,13 @@ def boost(
     if val is None:
         train, val = _split(train, options.validation_share(target), seed)
 
-    checkpoint = None
-    if checkpoint_dir is not None:
-        # Named after all that decides the result, so that runs can never be mixed.
-        digest = hashlib.sha256(to_json([options.plain_options(), target.config()]).encode())
-        for tensor in (*train, *(val or ())):
-            digest.update(tensor.contiguous().numpy().data)
-        checkpoint = Path(checkpoint_dir) / f"checkpoint-{digest.hexdigest()[:16]}.ckpt"
-    booster = _run(options, target, train, val, callbacks, checkpoint)
-    if checkpoint is not None:
-        checkpoint.unlink()
-    return booster, options
+    settings = [options.plain_options(), target.config()]
+    checkpoint = checkpoint_in(checkpoint_dir, settings, (*train, *(val or ())))
+    return run(options, target, _data(options, train, val), callbacks, checkpoint), options
 
 
-def _run(
-    options: TableOptions,
-    target: Target,
-    train: Encoded,
-    val: Encoded | None = None,
-    callbacks: Sequence[Callback] = (),
-    checkpoint: Path | None = None,
-) -> GeoMedBoost:
-    rounds = {field.name: getattr(options, field.name) for field in fields(BoostingOptions)}
-    booster, blueprint = GeoMedBoost(**rounds, checkpoint=checkpoint), options.blueprint()
-    module = BoostingModule(
-        partial(blueprint.factory, **blueprint.arguments),
-        target=target,
-        learning_rate=float(options.learning_rate),
-        weight_decay=float(options.weight_decay),
-    )
-    data = BoostingData(
+def _data(options: EstimatorOptions, train: Encoded, val: Encoded | None = None) -> BoostingData:
+    return BoostingData(
         TensorDataset(train.x, train.y),
         TensorDataset(val.x, val.y) if val else None,
         batch_size=options.batch_size,
@@ -96,16 +68,9 @@ def _run(
         sample_weight=train.weights,
         val_weight=val.weights if val else None,
     )
-    resume_from = checkpoint if checkpoint and checkpoint.exists() else None
-    accelerator = resolve_accelerator(options.accelerator)
-    device = fit_quietly(
-        module, data, [booster, *callbacks], accelerator, options.devices, resume_from
-    )
-    booster.ensemble.to(device)
-    return booster
 
 
-def _pilot(target: Target, train: Encoded, val: Encoded | None, options: TableOptions) -> Trial:
+def _pilot(target: Target, train: Encoded, val: Encoded | None, options: EstimatorOptions) -> Trial:
     """Train one member briefly, and score it on `val`."""
     assert val is not None  # Pilots only run on enough rows to split.
     steps = int(options.steps_per_round)
@@ -117,7 +82,7 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: TableOp
         calibrate=False,
     )
     try:
-        ensemble = _run(brief, target, train).ensemble
+        ensemble = run(brief, target, _data(brief, train)).ensemble
     except NoUsableMemberError:
         return Trial(options, torch.full_like(val.weights, math.inf), math.inf)
     x, y, weights = (tensor.to(ensemble.votes.device) for tensor in val)

@@ -4,21 +4,23 @@ from typing import Any
 
 import torch
 
-from gmbtorch.estimators.base import GeoMedEstimator
+from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.classifier import GeoMedClassifier
+from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
 from gmbtorch.estimators.vector import GeoMedVectorRegressor
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.storage import PathLike, read_model
-from gmbtorch.model.targets import Distributions, Labels, Outcomes, Vectors
+from gmbtorch.model.targets import Distributions, Labels, Outcomes, Steps, Vectors
 
-ESTIMATORS: dict[str, type[GeoMedEstimator]] = {
+ESTIMATORS: dict[str, type[BoostedEstimator]] = {
     Outcomes.kind: GeoMedRegressor,
     Distributions.kind: GeoMedSimplexRegressor,
     Labels.kind: GeoMedClassifier,
     Vectors.kind: GeoMedVectorRegressor,
+    Steps.kind: GeoMedForecaster,
 }
 
 

@@ -1,4 +1,4 @@
-"""The options of the table estimators."""
+"""The options that all estimators share."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
@@ -31,8 +31,8 @@ PRESETS = {
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TableOptions(BoostingOptions):
-    """How members are trained on a table.
+class EstimatorOptions(BoostingOptions):
+    """How members are trained.
 
     Args:
         preset: Trades time for accuracy: "fast", "balanced" or "best".
@@ -71,12 +71,14 @@ class TableOptions(BoostingOptions):
             check_number("validation_fraction", self.validation_fraction, least=0, below=1)
         return super().resolve(target)
 
-    def replace(self, **changes: Any) -> "TableOptions":
+    def replace(self, **changes: Any) -> "EstimatorOptions":
         """These options alone, without an estimator's own, and with `changes`."""
-        options = {field.name: getattr(self, field.name) for field in fields(TableOptions)}
-        return TableOptions(**options | changes)
+        options = {field.name: getattr(self, field.name) for field in fields(EstimatorOptions)}
+        return EstimatorOptions(**options | changes)
 
-    def filled(self, learner_args: dict[str, Any] | None = None, **choices: Any) -> "TableOptions":
+    def filled(
+        self, learner_args: dict[str, Any] | None = None, **choices: Any
+    ) -> "EstimatorOptions":
         """With these choices wherever an option is "auto", or a learner's argument is not given."""
         blueprint = self.blueprint()
         return self.replace(
@@ -84,7 +86,7 @@ class TableOptions(BoostingOptions):
             learner_args=(learner_args or {}) | blueprint.arguments,
         )
 
-    def changes_from(self, other: "TableOptions") -> dict[str, Any]:
+    def changes_from(self, other: "EstimatorOptions") -> dict[str, Any]:
         """The options that differ from `other`'s, as JSON values."""
         before = other.plain_options()
         return {name: now for name, now in self.plain_options().items() if now != before[name]}

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from torch import Tensor
 
-from gmbtorch.estimators.base import GeoMedEstimator
 from gmbtorch.estimators.inputs import as_matrix
+from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model.binning import Bounds
 from gmbtorch.model.distribution import BinnedDistribution
 from gmbtorch.model.targets import Outcomes, Target

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from gmbtorch.estimators.options import PRESETS, Preset, TableOptions
+from gmbtorch.estimators.options import PRESETS, EstimatorOptions, Preset
 from gmbtorch.estimators.screening import many_valued
 from gmbtorch.model.learners import NETWORKS, PeriodicMLP
 from gmbtorch.model.targets import Target
@@ -27,7 +27,7 @@ class Restraint(NamedTuple):
     dropout: float
     input_dropout: float
 
-    def apply(self, options: TableOptions) -> TableOptions:
+    def apply(self, options: EstimatorOptions) -> EstimatorOptions:
         dropouts = {"dropout": self.dropout, "input_dropout": self.input_dropout}
         return options.filled(
             learning_rate=self.learning_rate,
@@ -50,7 +50,7 @@ class Trial(NamedTuple):
         unexplained: Its mean squared divergence, over that of the rows' mean.
     """
 
-    options: TableOptions
+    options: EstimatorOptions
     scores: Tensor
     unexplained: float
 
@@ -60,12 +60,16 @@ class Trial(NamedTuple):
         return bool(gains.mean() > gains.std().nan_to_num() / len(gains) ** 0.5 / 2)
 
 
-Pilot = Callable[[TableOptions], Trial]
+Pilot = Callable[[EstimatorOptions], Trial]
 
 
 def tune(
-    given: TableOptions, target: Target, x: Tensor, pilot: Pilot, screen: Callable[[], list[int]]
-) -> TableOptions:
+    given: EstimatorOptions,
+    target: Target,
+    x: Tensor,
+    pilot: Pilot,
+    screen: Callable[[], list[int]],
+) -> EstimatorOptions:
     """The options to boost the rows `x` `[n, features]` with. What the user has set stays.
 
     `screen` names the promising features, from the rows that pilots train on.
@@ -100,7 +104,7 @@ def tune(
     return best.options.filled(shrinkage=0.25) if best.unexplained < _LOW_NOISE else best.options
 
 
-def _sized(options: TableOptions, preset: Preset, x: Tensor) -> TableOptions:
+def _sized(options: EstimatorOptions, preset: Preset, x: Tensor) -> EstimatorOptions:
     factory = options.blueprint().factory
     if factory is PeriodicMLP:
         options = options.filled(learner_args={"embedded": many_valued(x)})
@@ -112,7 +116,7 @@ def _sized(options: TableOptions, preset: Preset, x: Tensor) -> TableOptions:
     )
 
 
-def _improve(best: Trial, moves: list[TableOptions], pilot: Pilot) -> Trial:
+def _improve(best: Trial, moves: list[EstimatorOptions], pilot: Pilot) -> Trial:
     """The first of the moves that helps, if any does. The others lead the opposite way."""
     for options in moves:
         is_new = options.changes_from(best.options)

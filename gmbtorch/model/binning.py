@@ -46,6 +46,17 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
     return Bins(edges.tolist(), scales)
 
 
+def check_bounds(bounds: Bounds, least: float, most: float) -> tuple[float, float]:
+    """The bounds as numbers, if values from `least` to `most` lie within them."""
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+    lower = -math.inf if bounds[0] is None else bounds[0]
+    upper = math.inf if bounds[1] is None else bounds[1]
+    if not lower <= least <= most <= upper:
+        raise ValueError(f"y runs from {least} to {most}, outside the bounds {bounds}")
+    return lower, upper
+
+
 def smoothed_histogram(counts: Floats, bins: Bins) -> Floats:
     """Masses `[K]` from the bins' `counts`, for the head to start from.
 
@@ -82,17 +93,9 @@ def _atoms(y: Floats) -> Floats:
 
 
 def _resolve_bounds(y: Floats, atoms: Floats, bounds: Bounds) -> tuple[float, float]:
-    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
-        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
-    lower, upper = bounds
-    if lower is None:
-        counts_or_amounts = y.min() >= 0 and (0 in atoms or (y == y.round()).all())
-        lower = 0.0 if counts_or_amounts else -math.inf
-    if upper is None:
-        upper = math.inf
-    if not lower <= y.min() <= y.max() <= upper:
-        raise ValueError(f"y runs from {y.min()} to {y.max()}, outside the bounds {bounds}")
-    return lower, upper
+    lower, upper = check_bounds(bounds, y.min(), y.max())
+    counts_or_amounts = y.min() >= 0 and (0 in atoms or (y == y.round()).all())
+    return 0.0 if bounds[0] is None and counts_or_amounts else lower, upper
 
 
 def _spread_edges(body: Floats, first: float, last: float, count: int) -> Floats:

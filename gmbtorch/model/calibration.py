@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
@@ -10,6 +11,23 @@ from gmbtorch.model.targets import Target
 _BOUNDS = math.log(1 / 4), math.log(2)
 # The belief that no change is needed counts as much as this many rows.
 _PRIOR_ROWS = 10
+
+Sharpness = float | list[float]  # For series, one for each step of the horizon.
+
+
+def fit_calibration(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> Sharpness:
+    """`fit_sharpness`, for each of an input's rows on its own."""
+    n = target.rows_per_input
+    fitted = [fit_sharpness(target, points[k::n], y[k::n], weights[k::n]) for k in range(n)]
+    return fitted if n > 1 else fitted[0]
+
+
+def sharpen(target: Target, points: Tensor, sharpness: Sharpness) -> Tensor:
+    """`points` `[n, d]`, calibrated."""
+    if not isinstance(sharpness, list):
+        return target.sharpen(points, sharpness)
+    by_step = torch.tensor(sharpness, dtype=torch.float64, device=points.device)[:, None]
+    return target.sharpen(points.unflatten(0, (-1, len(sharpness))), by_step).flatten(0, 1)
 
 
 def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> float:

@@ -18,7 +18,7 @@ _WRITTEN_NUMBER = r"[-+\u2212(]?[$€£]?\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][
 _WRITTEN_DATE = (
     r"\d{1,4}([-/. ])(?:\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9} \d\d?, \d{4}"
 )
-_UTC_OFFSET = r":\d\d.*(?:Z|[-+]\d\d(?::?\d\d)?)$"
+UTC_OFFSET = r":\d\d.*?(Z|[-+]\d\d(?::?\d\d)?)$"
 _CODE = r"0\d+"
 
 
@@ -68,7 +68,7 @@ def as_dates(column: pd.Series, zone: str | None) -> pd.Series:
     text = _text(column)
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     refuse_values(text, text.notna() & dates.isna(), "a date such as 2024-12-31")
-    has_zone = text.str.contains(_UTC_OFFSET, na=False)
+    has_zone = text.str.count(UTC_OFFSET).fillna(0) > 0
     return _on_clock(dates, zone).where(has_zone, dates.dt.tz_localize(None))
 
 

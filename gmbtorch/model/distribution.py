@@ -1,6 +1,7 @@
 """The predictive distribution of an outcome."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -13,11 +14,51 @@ from torch.nn.functional import pad
 from gmbtorch.model.bins import Bins
 
 
-class BinnedDistribution(Distribution):
-    """A law on the real line, given by the probability of each bin.
+class Law(Distribution, ABC):
+    """A batch of laws on the real line.
 
     Arguments may be tensors, arrays or numbers. They broadcast against the batch shape as in any
     torch distribution, and results are float64.
+    """
+
+    def __init__(self, batch_shape: torch.Size, device: torch.device) -> None:
+        self._device = device
+        super().__init__(batch_shape, validate_args=False)
+
+    @abstractmethod
+    def point_mass(self, value: Any) -> Tensor: ...
+
+    @abstractmethod
+    def crps(self, value: Any) -> Tensor: ...
+
+    def quantiles(self, levels: Any) -> Tensor:
+        """Each row's quantiles at `levels` `[Q]`: `[..., Q]`."""
+        return self.icdf(self._tensor(levels).view(-1, *[1] * len(self.batch_shape))).movedim(0, -1)
+
+    def interval(self, coverage: float) -> Tensor:
+        """The central interval's ends, `[..., 2]`."""
+        if not 0 < coverage < 1:
+            raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
+        return self.quantiles([(1 - coverage) / 2, (1 + coverage) / 2])
+
+    def _tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.to(self._device, torch.float64)
+        return torch.tensor(np.asarray(value, dtype=np.float64), device=self._device)
+
+    def _broadcast(self, value: Any) -> Tensor:
+        tensor = self._tensor(value)
+        return tensor.expand(np.broadcast_shapes(tensor.shape, self.batch_shape))
+
+    def _levels(self, value: Any) -> Tensor:
+        levels = self._tensor(value)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"levels must be between 0 and 1, got {value}")
+        return self._broadcast(levels)
+
+
+class BinnedDistribution(Law):
+    """A law given by the probability of each bin.
 
     Args:
         probs: `[..., K]`; the leading axes are the batch.
@@ -37,7 +78,7 @@ class BinnedDistribution(Distribution):
         total = cumulative[..., -1:]
         self.probs, self._cumulative = probs / total, cumulative / total
         self.bins = bins.to(probs.device)
-        super().__init__(probs.shape[:-1], validate_args=False)
+        super().__init__(probs.shape[:-1], probs.device)
 
     def __getitem__(self, index: Any) -> "BinnedDistribution":
         """The distributions at `index` of the batch."""
@@ -82,9 +123,7 @@ class BinnedDistribution(Distribution):
 
     def icdf(self, value: Any) -> Tensor:
         """The least y with `cdf(y) >= value`."""
-        level = self._broadcast(value)
-        if not ((level >= 0) & (level <= 1)).all():
-            raise ValueError(f"levels must be between 0 and 1, got {value}")
+        level = self._levels(value)
         # searchsorted wants the batch first, and each row's levels last.
         n_sample_axes = level.ndim - len(self.batch_shape)
         samples, batch = level.shape[:n_sample_axes], level.shape[n_sample_axes:]
@@ -96,16 +135,6 @@ class BinnedDistribution(Distribution):
         share = ((level - below) / (_take(self._cumulative, index + 1) - below)).nan_to_num(0)
         quantile = self.bins.laws.at(index).icdf(share)
         return quantile.clamp(self.bins.edges[index], self.bins.edges[index + 1])
-
-    def quantiles(self, levels: Any) -> Tensor:
-        """Each row's quantiles at `levels` `[Q]`: `[..., Q]`."""
-        return self.icdf(self._tensor(levels).view(-1, *[1] * len(self.batch_shape))).movedim(0, -1)
-
-    def interval(self, coverage: float) -> Tensor:
-        """The central interval's ends, `[..., 2]`."""
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
-        return self.quantiles([(1 - coverage) / 2, (1 + coverage) / 2])
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
@@ -127,14 +156,6 @@ class BinnedDistribution(Distribution):
     def _origin(self) -> Tensor:
         """A point near each row's mass, from which small differences stay exact."""
         return self.bins.laws.anchor[self.probs.argmax(-1)]
-
-    def _tensor(self, value: Any) -> Tensor:
-        if isinstance(value, Tensor):
-            return value.to(self.probs.device, torch.float64)
-        return torch.tensor(np.asarray(value, dtype=np.float64), device=self.probs.device)
-
-    def _broadcast(self, value: Any) -> Tensor:
-        return torch.broadcast_tensors(self._tensor(value), self.probs[..., 0])[0]
 
     def _locate(self, value: Any) -> tuple[Tensor, Tensor]:
         value = self._broadcast(value)

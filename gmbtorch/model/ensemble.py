@@ -12,6 +12,7 @@ from gmbtorch.maths.geometry import Geometry, get_geometry
 from gmbtorch.maths.median import GeometricMedian
 from gmbtorch.maths.radii import disagreement_radius, shift_radius
 from gmbtorch.model.blueprint import Blueprint, State, snapshot
+from gmbtorch.model.calibration import Sharpness, sharpen
 from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.storage import PathLike, write_model
 from gmbtorch.model.targets import TARGETS, Target
@@ -27,7 +28,8 @@ class BoostedEnsemble(nn.Module):
         votes: `[T]`, summing to 1.
         target: The head that turns a learner's output into a point.
         alpha: The share of the vote that boosting aimed to put on the truth.
-        sharpness: The calibration that follows the median. 1 leaves the median as it is.
+        sharpness: The calibration that follows the median. 1 leaves the median as it is. Series
+            have one for each step of the horizon.
         certificate: What is proven about the boosted rows, if anything.
     """
 
@@ -49,7 +51,7 @@ class BoostedEnsemble(nn.Module):
         self.target = target
         self.median = GeometricMedian(geometry)
         self.alpha = alpha
-        self.sharpness = 1.0
+        self.sharpness: Sharpness = 1.0
         self.certificate: Certificate | None = None
         self.eval()
 
@@ -59,22 +61,26 @@ class BoostedEnsemble(nn.Module):
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
-        """The calibrated median of the members' points: `[batch, ...]` -> `[batch, d]`."""
-        medians = (self.median(self.member_points(r), self.votes) for r in x.split(_CHUNK_ROWS))
+        """The calibrated median of the members' points: `[batch, ...]` -> `[batch, d]`.
+
+        For series, each input gives a row for each step: `[batch * horizon, d]`.
+        """
+        chunks = x.split(max(1, _CHUNK_ROWS // self.target.rows_per_input))
+        medians = (self.median(self.member_points(chunk), self.votes) for chunk in chunks)
         return torch.cat([self.calibrate(median) for median in medians])
 
     def calibrate(self, points: Tensor) -> Tensor:
         """Points `[batch, d]` at the ensemble's `sharpness`."""
         if self.sharpness == 1:
             return points
-        return self.space.floored(self.target.sharpen(points, self.sharpness))
+        return self.space.floored(sharpen(self.target, points, self.sharpness))
 
     @torch.no_grad()
     def member_points(self, x: Tensor) -> Tensor:
         """Each member's point: `[batch, ...]` -> `[batch, T, d]`."""
-        raw = torch.stack([member(x) for member in self.members], dim=1)
-        points = self.target.member_points(raw.flatten(0, 1))
-        return self.space.floored(points).unflatten(0, raw.shape[:2])
+        points = self.target.member_points(torch.cat([member(x) for member in self.members]))
+        by_member = len(self.members), len(x) * self.target.rows_per_input
+        return self.space.floored(points).unflatten(0, by_member).transpose(0, 1).contiguous()
 
     def disagreement(self, x: Tensor) -> Tensor:
         """`[batch]`: the radius around the median that holds over `1 - alpha` of the vote."""

@@ -131,13 +131,13 @@ class TableEncoder:
     def fit(cls, table: pd.DataFrame) -> Self:
         encoder = cls({str(name): _ENCODERS[kind_of(c)].fit(c) for name, c in table.items()})
         if encoder(table.iloc[:1]).size == 0:
-            raise ValueError("X has no usable column: it is all text, and no value repeats")
+            raise ValueError("no column is usable: they are all text, and no value repeats")
         return encoder
 
     def __call__(self, table: pd.DataFrame) -> NDArray[np.float32]:
         """`[n, features]`."""
         blocks = [encode(table[name]) for name, encode in self.columns.items()]
-        return np.concatenate(blocks, axis=1, dtype=np.float32)
+        return np.concatenate([np.empty((len(table), 0)), *blocks], axis=1, dtype=np.float32)
 
     def remember_missing(self, markers: list[float]) -> None:
         """Take these numbers as missing from now on, as they were in the training file."""

@@ -1,6 +1,6 @@
 """torchmetrics metrics of probabilistic forecasts.
 
-Those for outcomes take `(forecast, y)`: a `BinnedDistribution` of batch shape `[n]`, and `[n]`.
+Those for outcomes take `(forecast, y)`: a predictive distribution, and `y` of its batch shape.
 Those for points take `(prediction, truth)`, both `[n, d]`.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from gmbtorch.maths import divergences
-from gmbtorch.model.distribution import BinnedDistribution
+from gmbtorch.model.distribution import Law
 
 __all__ = [
     "CRPS",
@@ -52,7 +52,7 @@ class _RowMean(Metric):
 
     def update(self, forecast: Any, y: Any) -> None:
         y = self._tensor(y)
-        if isinstance(forecast, BinnedDistribution):
+        if isinstance(forecast, Law):
             shape = forecast.batch_shape
         else:
             forecast = self._tensor(forecast)
@@ -76,14 +76,14 @@ class _RowMean(Metric):
 class CRPS(_RowMean):
     """The continuous ranked probability score, exact from the bins, in the units of `y`."""
 
-    def per_row(self, forecast: BinnedDistribution, y: Tensor) -> Tensor:
+    def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         return forecast.crps(y)
 
 
 class LogScore(_RowMean):
     """Minus the log density of `y`, or minus its log mass where it is a point mass."""
 
-    def per_row(self, forecast: BinnedDistribution, y: Tensor) -> Tensor:
+    def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         return -forecast.log_prob(y)
 
 
@@ -94,7 +94,7 @@ class Pinball(_RowMean):
         super().__init__(**kwargs)
         self.levels = list(levels)
 
-    def per_row(self, forecast: BinnedDistribution, y: Tensor) -> Tensor:
+    def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         errors = y[..., None] - forecast.quantiles(self.levels).to(y.device)
         return (errors * y.new_tensor(self.levels) + (-errors).relu()).mean(-1)
 
@@ -110,7 +110,7 @@ class IntervalCoverage(_OfInterval):
 
     higher_is_better = None
 
-    def per_row(self, forecast: BinnedDistribution, y: Tensor) -> Tensor:
+    def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         lower, upper = forecast.interval(self.coverage).to(y.device).unbind(-1)
         return (lower <= y) & (y <= upper)
 
@@ -118,7 +118,7 @@ class IntervalCoverage(_OfInterval):
 class IntervalWidth(_OfInterval):
     """The mean width of the central interval of nominal `coverage`."""
 
-    def per_row(self, forecast: BinnedDistribution, y: Tensor) -> Tensor:
+    def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         return forecast.interval(self.coverage).diff()
 
 
@@ -132,7 +132,7 @@ class CalibrationError(_RowMean):
     def __init__(self, n_levels: int = 99, **kwargs: Any) -> None:
         super().__init__((n_levels,), **kwargs)
 
-    def per_row(self, forecast: BinnedDistribution, y: Tensor) -> Tensor:
+    def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         top, jump = forecast.cdf(y)[..., None], forecast.point_mass(y)[..., None]
         levels = self._levels().to(top.device)
         return torch.where(jump > 0, (1 + (levels - top) / jump).clamp(0, 1), top <= levels)

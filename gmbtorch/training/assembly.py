@@ -6,6 +6,7 @@ import math
 from torch import Tensor
 
 from gmbtorch.maths.certificate import Claim
+from gmbtorch.model.calibration import Sharpness
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.training.data import BoostingData
 from gmbtorch.training.module import BoostingModule
@@ -20,7 +21,7 @@ def assemble(
     data: BoostingData,
     options: Resolved,
     gamma: float,
-    sharpness: float,
+    sharpness: Sharpness,
 ) -> BoostedEnsemble:
     """The first `n_members` members, on the CPU, certified by running them on the boosted rows."""
     votes, records = ledger.votes(n_members), ledger.member_records()[:n_members]

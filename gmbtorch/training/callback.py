@@ -16,11 +16,11 @@ from gmbtorch.model.blueprint import evaluating, fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.storage import PathLike, replacing
 from gmbtorch.training.assembly import assemble
-from gmbtorch.training.holdout import Folds, Holdout
+from gmbtorch.training.holdout import Holdout
 from gmbtorch.training.module import Assignment, BoostingModule
 from gmbtorch.training.options import BoostingOptions
 from gmbtorch.training.rounds import Ledger, Verdict, round_seed
-from gmbtorch.training.validation import Evidence
+from gmbtorch.training.validation import Evidence, Forecasts
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -60,6 +60,10 @@ class GeoMedBoost(BoostingOptions, Callback):
         return assemble(
             self._ledger, n_members, self._module, self._data, self._resolved, self.gamma, sharpness
         )
+
+    def unseen_forecasts(self) -> Forecasts | None:
+        """The ensemble's medians for rows that their members did not train on, if there are any."""
+        return self._evidence().forecasts(len(self.ensemble.votes))
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -117,7 +121,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             module.fit_weighted(self.row_weights)
         # A warm member has already seen every row, so none could tell it when to stop.
         share = 0 if warm or fits_itself(module.learner) else self.holdout
-        self._holdout = Holdout(module, self.row_weights, self._folds(share), len(ledger.states))
+        self._holdout = Holdout(module, self.row_weights, share, ledger.seed, len(ledger.states))
         self._data.batches.weights = self._holdout.train_weights
         module.zero_grad()
         trainer.strategy.setup_optimizers(trainer)
@@ -155,7 +159,9 @@ class GeoMedBoost(BoostingOptions, Callback):
 
         numbers = {k: float(v) for k, v in record.items() if isinstance(v, int | float)}
         with torch.device(pl_module.device):  # Lightning makes its counters on the default one.
-            pl_module.log_dict({f"boost/{name}": value for name, value in numbers.items()})
+            pl_module.log_dict(
+                {f"boost/{name}": value for name, value in numbers.items()}, batch_size=1
+            )
         trainer.should_stop |= ledger.stop_reason is not None
         if self.checkpoint is not None:
             with replacing(Path(self.checkpoint)) as scratch:
@@ -196,12 +202,8 @@ class GeoMedBoost(BoostingOptions, Callback):
         with evaluating(self._module):
             return self._module.data.train.map(per_row, self._module.device).double()
 
-    def _folds(self, share: float) -> Folds:
-        return Folds(len(self._data.train), share, self._ledger.seed)
-
     def _evidence(self) -> Evidence:
-        folds = self._folds(self.holdout)
-        return Evidence(self._ledger, self._module, self._data, folds, self._resolved)
+        return Evidence(self._ledger, self._module, self._data, self.holdout, self._resolved)
 
     def _admit_member(self) -> Verdict:
         """Take the learner's step, and freeze it if it is usable."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from lightning import LightningDataModule
@@ -14,6 +14,8 @@ from gmbtorch.training.checks import check_integer, check_weights
 
 # Rows that are already tensors are small enough to score many at a time.
 _TENSOR_PASS_ROWS = 2048
+_MOST_FOLD_ROWS = 2048
+_MOST_ROWS_PER_DRAW = 16
 
 
 def default_batch_size(n_rows: int) -> int:
@@ -24,24 +26,33 @@ def default_steps(n_rows: int) -> int:
     return round(18 * max(n_rows, 800) ** 0.4)
 
 
+class Fold(NamedTuple):
+    """The numbers of the `inputs` to validate on, and of the rows `barred` from training."""
+
+    inputs: Tensor
+    barred: Tensor
+
+
 class Rows:
     """A map-style dataset of `(x, y)`, with a weight `[n]` for each row.
 
     Attributes:
         y: Every row's, on the CPU, once `check` has read them.
+        per_input: How many rows share an `x`, as the steps of a series' window do.
     """
 
     y: Tensor
+    per_input = 1
 
     def __init__(self, dataset: Any, weights: Any, batch_size: int, num_workers: int) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
-        self.weights = torch.from_numpy(check_weights(weights, len(dataset)))
+        self.weights = torch.from_numpy(check_weights(weights, len(dataset) * self.per_input))
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def batches(self, indices: Iterable[Tensor]) -> Iterable[Any]:
-        """An `(x, y)` for each tensor of row numbers."""
+        """An `(x, y)` for each tensor of inputs' numbers."""
         if self._in_tensors:
             tensors = self.dataset.tensors
             return ([t.index_select(0, rows.to(t.device)) for t in tensors] for rows in indices)
@@ -52,13 +63,26 @@ class Rows:
         self,
         function: Callable[[Tensor, Tensor], Tensor],
         device: torch.device | str = "cpu",
-        rows: Tensor | None = None,
+        inputs: Tensor | None = None,
     ) -> Tensor:
-        """`function(x, y)`, run on `device` over all or some `rows`, and gathered on the CPU."""
-        rows = torch.arange(len(self), device="cpu") if rows is None else rows
-        size = _TENSOR_PASS_ROWS if self._in_tensors else self.batch_size
-        batches = self.batches(rows.split(max(size, self.batch_size)))
+        """`function(x, y)`, run on `device` over all or some `inputs`, and gathered on the CPU."""
+        inputs = torch.arange(len(self), device="cpu") if inputs is None else inputs
+        batches = self.batches(inputs.split(self._pass_size))
         return torch.cat([function(x.to(device), y.to(device)).cpu() for x, y in batches])
+
+    def rows_of(self, inputs: Tensor) -> Tensor:
+        """The numbers of these inputs' rows."""
+        within = torch.arange(self.per_input, device=inputs.device)
+        return (inputs[:, None] * self.per_input + within).flatten()
+
+    def fold(self, number: int, share: float, seed: int) -> Fold:
+        """A random `share` of the rows. Folds are disjoint until the rows run out."""
+        order = torch.randperm(
+            len(self), generator=torch.Generator().manual_seed(seed), device="cpu"
+        )
+        size = min(int(share * len(self)), _MOST_FOLD_ROWS)
+        rows = order.roll(-number * size)[:size]
+        return Fold(rows, rows)
 
     def example(self) -> Tensor:
         """The inputs of the first few rows."""
@@ -81,6 +105,10 @@ class Rows:
         target.check(self.y)
 
     @property
+    def _pass_size(self) -> int:
+        return max(_TENSOR_PASS_ROWS * self._in_tensors, self.batch_size)
+
+    @property
     def _in_tensors(self) -> bool:
         return type(self.dataset) is TensorDataset  # A subclass may transform its rows.
 
@@ -98,8 +126,8 @@ class BoostingData(LightningDataModule):
 
     def __init__(
         self,
-        train_set: Dataset,
-        val_set: Dataset | None = None,
+        train_set: Dataset | Rows,
+        val_set: Dataset | Rows | None = None,
         *,
         batch_size: int | Literal["auto"] = "auto",
         steps_per_round: int | Literal["auto"] = "auto",
@@ -116,11 +144,15 @@ class BoostingData(LightningDataModule):
         check_integer("batch_size", batch_size, least=1)
         check_integer("steps_per_round", steps_per_round, least=1)
         self.batch_size, self.steps_per_round = int(batch_size), int(steps_per_round)
-        self.train = Rows(train_set, sample_weight, self.batch_size, num_workers)
-        self.val = (
-            None if val_set is None else Rows(val_set, val_weight, self.batch_size, num_workers)
-        )
-        self.batches = RoundBatches(self.train, self.steps_per_round)
+
+        def as_rows(dataset: Dataset | Rows, weights: Any) -> Rows:
+            if isinstance(dataset, Rows):
+                return dataset
+            return Rows(dataset, weights, self.batch_size, num_workers)
+
+        self.train = as_rows(train_set, sample_weight)
+        self.val = None if val_set is None else as_rows(val_set, val_weight)
+        self.batches = RoundBatches(self.train, self.batch_size, self.steps_per_round)
 
     def train_dataloader(self) -> "RoundBatches":
         return self.batches
@@ -130,14 +162,15 @@ class RoundBatches:
     """One round's `(x, y, row index)`, with each row drawn in proportion to its weight.
 
     A batch's mean cost then estimates the weighted cost. Weighting a uniform batch would too, but
-    once boosting has put the weight on a few rows, most such batches hold none of them.
+    once boosting has put the weight on a few rows, most such batches hold none of them. Where
+    rows share an input, inputs are drawn first, and then as many rows from each.
 
     Attributes:
         weights: `[n]`, which the callback sets for each round.
     """
 
-    def __init__(self, rows: Rows, steps: int) -> None:
-        self.rows, self.steps, self.weights = rows, steps, rows.weights
+    def __init__(self, rows: Rows, size: int, steps: int) -> None:
+        self.rows, self.size, self.steps, self.weights = rows, size, steps, rows.weights
 
     def __len__(self) -> int:
         return self.steps
@@ -147,12 +180,33 @@ class RoundBatches:
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
         to_fetch, to_yield = tee(islice(self._draw(generator), self.steps))
         for (x, y), index in zip(self.rows.batches(to_fetch), to_yield, strict=True):
+            if self.rows.per_input > 1:
+                index = self._draw_within(index, generator)
+                y = y[self.positions(index, len(x))]
             yield x, y, index
+
+    def positions(self, index: Tensor, n_inputs: int) -> Tensor:
+        """Where the drawn rows `index` lie among all the rows of their batch's inputs."""
+        inputs = torch.arange(n_inputs, device=index.device)[:, None]
+        return (
+            inputs * self.rows.per_input + index.view(n_inputs, -1) % self.rows.per_input
+        ).flatten()
+
+    def _draw_within(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+        n, count = self.rows.per_input, min(self.rows.per_input, _MOST_ROWS_PER_DRAW)
+        cumulative = self.weights.view(-1, n)[inputs].cumsum(1)
+        offsets = 1 - torch.rand(
+            len(inputs), 1, generator=generator, dtype=torch.float64, device="cpu"
+        )
+        levels = (torch.arange(count, device="cpu") + offsets) / count
+        within = torch.searchsorted(cumulative / cumulative[:, -1:], levels)
+        return (inputs[:, None] * n + within).flatten()
 
     def _draw(self, generator: torch.Generator) -> Iterator[Tensor]:
         """Pass after pass of systematic resampling, which for equal weights is a shuffle."""
-        n, size = int(self.weights.count_nonzero()), min(self.rows.batch_size, len(self.rows))
-        cumulative = self.weights.cumsum(0)
+        weights = self.weights.view(len(self.rows), -1).sum(1)
+        n, size = int(weights.count_nonzero()), min(self.size, len(self.rows))
+        cumulative = weights.cumsum(0)
         cumulative, n = cumulative / cumulative[-1], max(n, size)
         while True:
             offset = 1 - torch.rand((), generator=generator, dtype=torch.float64, device="cpu")

@@ -11,22 +11,8 @@ from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.rounds import LEAST_MEMBERS
 
 _LEAST_ROWS = 5
-_MOST_ROWS = 2048
 _CHECKS_PER_ROUND = 12
 _PATIENCE_CHECKS = 5
-
-
-class Folds:
-    """Random sets of a `share` of the rows, disjoint until the rows run out."""
-
-    def __init__(self, n_rows: int, share: float, seed: int) -> None:
-        generator = torch.Generator().manual_seed(seed)
-        self.order = torch.randperm(n_rows, generator=generator, device="cpu")
-        self.share, self.size = share, min(int(share * n_rows), _MOST_ROWS)
-
-    def __getitem__(self, fold: int) -> Tensor:
-        """The fold's row numbers."""
-        return self.order.roll(-fold * self.size)[: self.size]
 
 
 class Holdout:
@@ -39,14 +25,17 @@ class Holdout:
         train_weights: `[n]`, the row `weights` without the fold.
     """
 
-    def __init__(self, module: BoostingModule, weights: Tensor, folds: Folds, member: int) -> None:
+    def __init__(
+        self, module: BoostingModule, weights: Tensor, share: float, seed: int, member: int
+    ) -> None:
         self.module, self.fold = module, member // LEAST_MEMBERS
-        self.rows = folds[self.fold]
+        self.inputs, barred = module.data.train.fold(self.fold, share, seed)
+        self.rows = module.data.train.rows_of(self.inputs)
         self.weights = weights[self.rows]
         # With few rows, or most of the weight on these, the member needs them to train on.
-        spared = 0 < float(self.weights.sum()) < (1 + folds.share) / 2
-        self.active = folds.size >= _LEAST_ROWS and spared
-        self.train_weights = weights.index_fill(0, self.rows, 0) if self.active else weights
+        spared = bool(self.weights.any()) and float(weights[barred].sum()) < (1 + share) / 2
+        self.active = len(self.rows) >= _LEAST_ROWS and spared
+        self.train_weights = weights.index_fill(0, barred, 0) if self.active else weights
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
         self.least_scores: Tensor | None = None
         self.best_state: State | None = None
@@ -56,7 +45,7 @@ class Holdout:
         module, train = self.module, self.module.data.train
         if not self.active or (module.data.steps_per_round - steps) % self.interval:
             return
-        points = module.points_on(train, self.rows).to(module.device)
+        points = module.points_on(train, self.inputs).to(module.device)
         y, weights = train.y[self.rows].to(module.device), self.weights.to(module.device)
         scores = weights * calibrated_scores(module.target, points, y, weights)
         excess = scores if self.least_scores is None else scores - self.least_scores
@@ -78,4 +67,4 @@ class Holdout:
         """The fold's number, and the member's points on it."""
         if not self.active:
             return None
-        return self.fold, self.module.points_on(self.module.data.train, self.rows)
+        return self.fold, self.module.points_on(self.module.data.train, self.inputs)

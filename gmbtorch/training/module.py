@@ -101,7 +101,7 @@ class BoostingModule(LightningModule):
         return self.assignment.geometry.floored(self.target.member_points(self.learner(x)))
 
     def points_on(self, rows: Rows, subset: Tensor | None = None) -> Tensor:
-        """Its points in eval mode, on the CPU, for all the `rows` or those numbered in `subset`."""
+        """Its points in eval mode, on the CPU, for all the `rows` or a `subset` of inputs."""
         with evaluating(self):
             return rows.map(lambda x, _: self(x), self.device, subset)
 
@@ -127,9 +127,11 @@ class BoostingModule(LightningModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor, Tensor], batch_idx: int) -> Tensor:
         """The mean cost over rows and branches. The rows were drawn by weight."""
-        (x, y, _), task = batch, self.assignment
-        raw = self.learner(x)
-        points = task.geometry.floored(self.target(raw if raw.ndim == 3 else raw[:, None]))
+        (x, y, index), task = batch, self.assignment
+        raw = self.target.branches(self.learner(x))
+        if self.target.rows_per_input > 1:
+            raw = raw.index_select(0, self.data.batches.positions(index, len(x)))
+        points = task.geometry.floored(self.target(raw))
         if task.surrogate == "log":
             with torch.autocast(x.device.type, enabled=False):
                 return self.target.log_loss(points, y, task.geometry)

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from gmbtorch.maths.geometry import get_geometry
 from gmbtorch.maths.median import geometric_median
-from gmbtorch.model.calibration import fit_sharpness
+from gmbtorch.model.calibration import Sharpness, fit_calibration, fit_sharpness
 from gmbtorch.training.data import BoostingData
-from gmbtorch.training.holdout import Folds
 from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.options import Resolved
 from gmbtorch.training.rounds import Ledger
@@ -27,17 +26,20 @@ class Evidence:
     ledger: Ledger
     module: BoostingModule
     data: BoostingData
-    folds: Folds
+    holdout: float
     options: Resolved
 
-    def sharpness(self, n_members: int) -> float:
+    def sharpness(self, n_members: int) -> Sharpness:
         """The calibration for the first `n_members`."""
-        if not self.options.calibrate:
-            return 1.0
-        parts = list(self._forecasts(n_members))
-        if not parts:
-            return 1.0
-        return fit_sharpness(self.module.target, *map(torch.cat, zip(*parts, strict=True)))
+        forecasts = self.options.calibrate and self.forecasts(n_members)
+        return fit_calibration(self.module.target, *forecasts) if forecasts else 1.0
+
+    def forecasts(self, n_members: int) -> Forecasts | None:
+        """That prefix's, for all the rows that it can be judged on."""
+        if not (parts := list(self._forecasts(n_members))):
+            return None
+        points, y, weights = map(torch.cat, zip(*parts, strict=True))
+        return points, y, weights
 
     def score(self, n_members: int) -> float:
         """The monitor's score of that prefix, calibrated, on the validation rows."""
@@ -66,7 +68,8 @@ class Evidence:
         for fold in sorted({fold for fold, _ in unseen.values()}):
             members = [t for t in unseen if unseen[t][0] == fold]
             if votes[members].any():
-                points, rows = [unseen[t][1] for t in members], self.folds[fold]
+                points = [unseen[t][1] for t in members]
+                rows = train.rows_of(train.fold(fold, self.holdout, self.ledger.seed).inputs)
                 yield self._join(points, votes[members], train.y[rows], train.weights[rows])
 
     def _join(self, points: list[Tensor], votes: Tensor, y: Tensor, weights: Tensor) -> Forecasts:

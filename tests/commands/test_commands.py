@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -5,10 +6,10 @@ import pandas as pd
 import pytest
 from scipy.linalg import null_space
 from scipy.stats import entropy
-from support import shares
+from support import shares, waves
 
 import gmbtorch as gmb
-from gmbtorch import predict, train
+from gmbtorch import evaluate, predict, train
 from gmbtorch.commands.datasets import queue
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
@@ -28,6 +29,8 @@ def _in_a_folder_with_data(tmp_path, monkeypatch, shop):
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
 def test_every_recipe_trains_by_name_with_overrides(recipe, capsys):
+    hours = waves(1, 600, freq="h").rename(columns={"ds": "date", "y": "OT"})
+    hours.assign(HUFL=hours.OT.shift(), HULL=1.0).to_csv("ETTh1.csv", index=False)
     run(train, f"{BRIEFLY} --config {recipe.stem} --out run")
     assert "held-out rows" in capsys.readouterr().out
     assert len(pd.read_csv("run/history.csv")) <= 2
@@ -49,6 +52,10 @@ def test_train_then_predict(shop):
     held_out = np.random.default_rng(0).permutation(600)[:120]
     crps = model.predict_dist(X.iloc[held_out]).crps(y.iloc[held_out]).mean()
     assert pd.read_csv("run/scores.csv", index_col=0).model["CRPS"] == pytest.approx(crps)
+
+    run(evaluate, "--model run --data shop.csv --json scores.json")
+    scores = json.loads(Path("scores.json").read_text())["scores"]
+    assert scores["model"]["CRPS"] == pytest.approx(model.predict_dist(X).crps(y).mean())
 
 
 def test_the_model_remembers_a_number_that_marks_a_gap(shop):
@@ -87,6 +94,9 @@ def test_a_text_target_is_a_label_and_its_rarest_class_is_trained_on():
     forecast = pd.read_csv("forecast.csv")
     assert list(forecast) == ["label", "p_=Rome", "p_Lima", "p_Oslo", "p_Pune"]
     assert ((forecast.label == "Lima") == (table.city == "Lima")).mean() > 0.8
+    run(evaluate, "--model run --data shop.csv --json scores.json")
+    scores = json.loads(Path("scores.json").read_text())["scores"]
+    assert scores["model"]["error rate"] == pytest.approx((forecast.label != table.city).mean())
 
 
 def test_the_saved_config_reproduces_the_run_but_never_overwrites_it():

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from support import Tiny, line
 
 import gmbtorch as gmb
-from gmbtorch.estimators.options import TableOptions
+from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.screening import related
 from gmbtorch.estimators.tuning import Trial, tune
 
@@ -23,7 +23,7 @@ def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor
         left = floor + unexplained * (tried[0].steps_per_round / options.steps_per_round) ** 2
         return Trial(options, torch.full([50], float(loss(options.learner_args))), left)
 
-    return tune(TableOptions(**given), target, x, pilot, lambda: [7]), tried
+    return tune(EstimatorOptions(**given), target, x, pilot, lambda: [7]), tried
 
 
 @pytest.mark.parametrize("dropout", [0, 0.1, 0.3])

@@ -4,12 +4,14 @@ A learner that is an ensemble in itself gives `[batch, branches, out_features]`.
 trained on its own cost, and the member's point is the mean of the branches' points.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 from torch import nn
 
 from gmbtorch.model.learners.layers import Branches, BranchLinear, ByteDropout, PeriodicEmbedding
 from gmbtorch.model.learners.networks import MLP, PeriodicMLP, ResidualMLP
+from gmbtorch.model.learners.sequence import SeasonalMLP
 from gmbtorch.model.learners.stump import Stump
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "PeriodicEmbedding",
     "PeriodicMLP",
     "ResidualMLP",
+    "SeasonalMLP",
     "Stump",
 ]
 
@@ -31,11 +34,13 @@ class LearnerFactory(Protocol):
 
 
 # The only learners that a saved model can name by itself.
-LEARNERS: dict[str, LearnerFactory] = {
+LEARNERS: dict[str, Callable[..., nn.Module]] = {
     "periodic_mlp": PeriodicMLP,
     "mlp": MLP,
     "residual_mlp": ResidualMLP,
     "stump": Stump,
+    "seasonal_mlp": SeasonalMLP,
 }
 NETWORKS = (PeriodicMLP, MLP, ResidualMLP)
 DEFAULT_LEARNER = "periodic_mlp"
+DEFAULT_SERIES_LEARNER = "seasonal_mlp"

@@ -23,7 +23,8 @@ class Target(nn.Module, ABC):
         one_hot: Whether `y` is one value a row, and so a corner of the simplex.
         is_density: Whether points are probabilities, which `sharpen` can calibrate.
         d: The points' dimension.
-        out_features: How many numbers a learner must give for each row.
+        out_features: How many numbers a learner must give for each input.
+        rows_per_input: How many rows, each with its own point and weight, those numbers hold.
     """
 
     kind: ClassVar[str]
@@ -34,10 +35,11 @@ class Target(nn.Module, ABC):
     is_density: ClassVar[bool] = True
     d: int
     out_features: int
+    rows_per_input = 1
 
     @abstractmethod
     def forward(self, raw: Tensor) -> Tensor:
-        """The head: `[..., out_features]` -> points `[..., d]`."""
+        """The head: a row's outputs `[..., n]` -> its point `[..., d]`."""
 
     @abstractmethod
     def encode(self, y: Tensor) -> Tensor:
@@ -55,11 +57,16 @@ class Target(nn.Module, ABC):
     def config(self) -> dict[str, Any]:
         """The constructor's arguments, as JSON values."""
 
+    def branches(self, raw: Tensor) -> Tensor:
+        """A learner's output as the head takes it: `[rows, branches, ...]`."""
+        return raw if raw.ndim == 3 else raw[:, None]
+
     def member_points(self, raw: Tensor) -> Tensor:
         """A learner's output as points `[n, d]`: the mean over its branches, if it has any."""
-        return self(raw).mean(1) if raw.ndim == 3 else self(raw)
+        points = self(self.branches(raw))
+        return points.mean(1) if points.shape[1] > 1 else points[:, 0]
 
-    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
         """Densities `[n, d]`, made surer by a `sharpness` above 1 and less sure by one below."""
         return points
 

@@ -25,7 +25,42 @@ from gmbtorch.model.targets.base import (
 _CRPS_WEIGHT = 6.0
 
 
-class Outcomes(Target):
+class Ordered(Target):
+    """A target whose points are probabilities of bins in order.
+
+    Attributes:
+        gaps: `[d]`, from each bin to the next.
+    """
+
+    scores = ("crps", "log")
+    can_be_exact = False
+    one_hot = True
+    gaps: Tensor
+
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
+        """Scales the log odds of the CDF, which keeps the median and any point masses."""
+        masses = points.double()
+        below, above = masses.cumsum(-1)[..., :-1], masses.flip(-1).cumsum(-1).flip(-1)[..., 1:]
+        cdf = pad((sharpness * (below / above).log()).sigmoid(), (0, 1), value=1)
+        return (pad(cdf, (1, 0)).diff() + PROBABILITY_FLOOR).to(points.dtype)
+
+    def misfit(self, points: Tensor, truth: Tensor) -> Tensor:
+        """CRPS up to a factor, with each bin's mass at its mean."""
+        errors = (points - truth).cumsum(-1)
+        return (errors * errors) @ self.gaps.to(points.dtype)
+
+    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """Cross-entropy, plus the log of the batch's CRPS.
+
+        The log score alone gives up on the rows that it finds hard, by widening their densities.
+        Taking the log keeps the two in balance whatever the scale and the noise of `y`.
+        """
+        truth = self.encode(y).to(points.dtype)[..., None]
+        crps = self.misfit(points, truth.mT).mean()
+        return _CRPS_WEIGHT * (crps + 1e-30).log() - (points @ truth).log().mean()
+
+
+class Outcomes(Ordered):
     """A softmax over bins. `Outcomes.from_values(y)` chooses them.
 
     A bin's logit is its log mass over all rows, plus a location-scale kernel, plus a free shape.
@@ -41,13 +76,9 @@ class Outcomes(Target):
     """
 
     kind = "outcomes"
-    scores = ("crps", "log")
-    can_be_exact = False
-    one_hot = True
     places: Tensor
     log_masses: Tensor
     shapes: Tensor
-    gaps: Tensor
 
     def __init__(
         self,
@@ -100,28 +131,6 @@ class Outcomes(Target):
             return floored_softmax(
                 linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=2)
             )
-
-    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
-        """Scales the log odds of the CDF, which keeps the median and any point masses."""
-        masses = points.double()
-        below, above = masses.cumsum(-1)[..., :-1], masses.flip(-1).cumsum(-1).flip(-1)[..., 1:]
-        cdf = pad((sharpness * (below / above).log()).sigmoid(), (0, 1), value=1)
-        return (pad(cdf, (1, 0)).diff() + PROBABILITY_FLOOR).to(points.dtype)
-
-    def misfit(self, points: Tensor, truth: Tensor) -> Tensor:
-        """CRPS up to a factor, with each bin's mass at its mean."""
-        errors = (points - truth).cumsum(-1)
-        return (errors * errors) @ self.gaps.to(points.dtype)
-
-    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """Cross-entropy, plus the log of the batch's CRPS.
-
-        The log score alone gives up on the rows that it finds hard, by widening their densities.
-        Taking the log keeps the two in balance whatever the scale and the noise of `y`.
-        """
-        truth = self.encode(y).to(points.dtype)[..., None]
-        crps = self.misfit(points, truth.mT).mean()
-        return _CRPS_WEIGHT * (crps + 1e-30).log() - (points @ truth).log().mean()
 
     def encode(self, y: Tensor) -> Tensor:
         return corners(self.bins.to(y.device).locate(y), self.d)

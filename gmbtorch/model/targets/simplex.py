@@ -27,7 +27,7 @@ class _Softmax(Target):
     def forward(self, raw: Tensor) -> Tensor:
         return floored_softmax(raw)
 
-    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
         """Temperature scaling."""
         return floored_softmax(sharpness * points.log())
 
@@ -67,7 +67,7 @@ class Distributions(_Softmax):
     def forward(self, raw: Tensor) -> Tensor:
         return floored_softmax(raw + self.log_typical)
 
-    def sharpen(self, points: Tensor, sharpness: float) -> Tensor:
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
         return self(sharpness * (points.log() - self.log_typical))
 
     def config(self) -> dict[str, Any]:

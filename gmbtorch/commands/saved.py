@@ -1,0 +1,66 @@
+"""What predict and evaluate share: a saved model, and files read as that model needs them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from jsonargparse import ArgumentParser, Namespace
+
+from gmbtorch.commands.console import new_parser
+from gmbtorch.commands.tables import ReadOptions, read_table, require_columns
+from gmbtorch.estimators.base import BoostedEstimator
+from gmbtorch.estimators.forecaster import GeoMedForecaster
+from gmbtorch.estimators.loading import load
+from gmbtorch.estimators.options import resolve_accelerator
+from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.model.storage import model_file
+
+Model = GeoMedEstimator | GeoMedForecaster
+
+
+def model_parser(command: str, description: str | None) -> ArgumentParser:
+    parser = new_parser(command, description)
+    parser.add_argument("--model", type=str, required=True, help="The saved model's folder.")
+    parser.add_argument("--horizon", type=int, help="For series: fewer steps than the model's.")
+    parser.add_argument("--accelerator", type=str, default="auto", help="auto, cpu or cuda.")
+    return parser
+
+
+def open_model(options: Namespace, series_only: Sequence[str]) -> Model:
+    model = load(options.model, device=resolve_accelerator(options.accelerator))
+    if not isinstance(model, BoostedEstimator):
+        raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
+    if isinstance(model, GeoMedForecaster):
+        if options.horizon is not None and not 1 <= options.horizon <= model.horizon:
+            raise ValueError(f"--horizon must be from 1 to the model's {model.horizon}")
+        return model
+    if given := [name for name in ("horizon", *series_only) if options[name] is not None]:
+        raise ValueError(f"--{given[0]} is for series, but {options.model} was trained on a table")
+    assert isinstance(model, GeoMedEstimator)
+    return model
+
+
+def read_for(
+    model: Model, source: str, options: Namespace, parsed: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The file, with the model's numbers and dates and the `parsed` columns read as such."""
+    typed = [name for name, column in model.encoder_.columns.items() if column.kind != "category"]
+    if isinstance(model, GeoMedForecaster):
+        typed += [model.time_column, model.target_column]
+    elif not hasattr(model, "feature_names_in_"):
+        return read_table(source, ReadOptions(**options.read), lambda _: False)
+    table = read_table(
+        source, ReadOptions(**options.read), lambda name: name not in {*typed, *parsed}
+    )
+    if isinstance(model, GeoMedEstimator):
+        require_columns(table, list(model.encoder_.columns), source)
+    return table
+
+
+def output_path(name: str, options: Namespace) -> Path:
+    """A file to write, unless it is one of the inputs."""
+    path = Path(name).expanduser()
+    inputs = [Path(file).expanduser() for file in (options.data, options.get("future")) if file]
+    if path.resolve() in [file.resolve() for file in (*inputs, model_file(options.model))]:
+        raise ValueError(f"{path} would overwrite an input")
+    return path

@@ -1,0 +1,261 @@
+"""Probabilistic forecasts of time series."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import pandas as pd
+import torch
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from gmbtorch.estimators.backtest import LEVELS, Backtest, Seen, last_origins, score_windows
+from gmbtorch.estimators.base import BoostedEstimator
+from gmbtorch.estimators.inputs import as_table
+from gmbtorch.estimators.options import Auto
+from gmbtorch.model.binning import Bounds
+from gmbtorch.model.blueprint import State
+from gmbtorch.model.learners import DEFAULT_SERIES_LEARNER, LearnerFactory
+from gmbtorch.model.series.forecast import SeriesDistribution
+from gmbtorch.model.series.frames import Layout, Long, name_series, tidy
+from gmbtorch.model.series.panel import Panel, PanelEncoder
+from gmbtorch.model.series.seasons import default_context, default_seasons
+from gmbtorch.model.series.windows import Windowing
+from gmbtorch.model.storage import PathLike
+from gmbtorch.model.targets import Steps
+from gmbtorch.training.checks import check_choice, check_integer
+
+_CHUNK_ROWS = 16_384
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GeoMedForecaster(BoostedEstimator):
+    """One model for all the series of a long frame, with a density for each step ahead.
+
+    See `BoostedEstimator` for more options.
+
+    Args:
+        horizon: How many steps to forecast.
+        context: How many past steps a forecast reads. "auto" follows from the horizon and seasons.
+        freq: A pandas frequency such as "h" or "MS", or the step of integer times. None infers it.
+        seasons: Their lengths in steps. "auto" follows from the frequency, or for integer times
+            from the values.
+        id_column, time_column, target_column: Their names. One series needs no id.
+        static_covariates: Columns that are constant within a series.
+        past_covariates: Columns that are known up to the forecast's origin.
+        future_covariates: Columns that are known for the horizon too.
+        timezone: The zone to read times in, if they do not carry it.
+        n_bins: About how many bins make a density.
+        bounds: `(lower, upper)`, which no forecast leaves. None infers them for counts, amounts
+            that reach 0, and shares.
+    """
+
+    horizon: int
+    context: int | Auto = "auto"
+    freq: str | int | None = None
+    seasons: Sequence[int] | Auto = "auto"
+    id_column: str = "unique_id"
+    time_column: str = "ds"
+    target_column: str = "y"
+    static_covariates: Sequence[str] = ()
+    past_covariates: Sequence[str] = ()
+    future_covariates: Sequence[str] = ()
+    timezone: str | None = None
+    n_bins: int = 64
+    bounds: Bounds = (None, None)
+    learner: str | LearnerFactory = DEFAULT_SERIES_LEARNER
+
+    def fit(
+        self, df: Any, *, callbacks: Sequence[Any] = (), checkpoint_dir: PathLike | None = None
+    ) -> Self:
+        """Train on a long frame. `callbacks` and `checkpoint_dir` are as for the tables."""
+        return self._fit(_tidy(df, self._layout(), "df"), callbacks, checkpoint_dir)
+
+    def predict(
+        self, history: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9), future: Any = None
+    ) -> pd.DataFrame:
+        """The id, the time, the `mean` and the quantiles, for the steps after each series' last row.
+
+        `future` is a long frame of the future covariates at those steps.
+        """
+        return self._frame(*self._prepare(history, future), quantiles)
+
+    def predict_dist(self, history: Any, future: Any = None) -> SeriesDistribution:
+        """The forecasts as a torch distribution `[series, horizon]`, in the order of `predict`."""
+        panel, origins = self._prepare(history, future)
+        return SeriesDistribution.join([self._law(panel, part) for part in self._chunks(origins)])
+
+    def sample_paths(
+        self, history: Any, n_paths: int = 100, future: Any = None, random_state: int | None = None
+    ) -> pd.DataFrame:
+        """Possible futures: a column for each path, indexed by the id and the time."""
+        check_integer("n_paths", n_paths, least=1)
+        panel, origins = self._prepare(history, future)
+        with torch.random.fork_rng(devices=[], enabled=random_state is not None):
+            if random_state is not None:
+                torch.default_generator.manual_seed(random_state)
+            paths = self._summarise(
+                panel, origins, lambda law: law.sample([n_paths]).movedim(0, -1)
+            )
+        keys = self._keys(panel, origins)
+        return pd.DataFrame(paths.numpy(), index=keys.set_index(list(keys.columns)).index)
+
+    def backtest(
+        self, df: Any, n_windows: int = 1, refit: bool | Auto = "auto", **fit_options: Any
+    ) -> Backtest:
+        """Forecast the last `n_windows` horizons of each series, each from the rows before it.
+
+        Args:
+            refit: True fits a copy of the model, once, on the rows before those windows. False
+                uses this model, on the windows that it was not trained on. "auto" does so if
+                that is all of them, and else refits.
+            fit_options: For that copy's `fit`.
+        """
+        check_integer("n_windows", n_windows, least=1)
+        check_choice("refit", refit, ["auto", True, False])
+        if refit is False or (refit == "auto" and hasattr(self, "ensemble_")):
+            panel = self._panel(df, "df")
+            origins = last_origins(panel, self.windowing_, n_windows)
+            unseen = ~self._seen.covers(panel, origins)
+            if refit is False and not unseen.any():
+                raise ValueError("the model was trained on all these windows: give it later rows")
+            if refit is False or unseen.all():
+                origins = origins[unseen]
+                forecasts = self._frame(panel, origins, LEVELS)
+                return score_windows(self, forecasts, panel, origins)
+        model = clone(self)
+        model._fit(model._before(df, n_windows), **fit_options)
+        return model.backtest(df, n_windows, refit=False)
+
+    def tidy(self, frame: Any, what: str = "history") -> Long:
+        """The frame's rows as the fitted model reads them: checked, merged and in order."""
+        check_is_fitted(self)
+        return _tidy(frame, self.encoder_.layout, what)
+
+    def _fit(
+        self, rows: Long, callbacks: Sequence[Any] = (), checkpoint_dir: PathLike | None = None
+    ) -> Self:
+        encoder = PanelEncoder.fit(rows, self._layout(), self.freq)
+        panel = encoder(rows, self.horizon)
+        known = int((~panel.values.isnan()).sum())
+        if not known:
+            raise ValueError(f"{self.target_column!r} is missing in every row")
+        if missing := len(rows.times) - known:
+            warnings.warn(
+                f"left out {missing} of {len(rows.times)} rows, where y is missing", stacklevel=3
+            )
+        seasons = default_seasons(panel) if self.seasons == "auto" else sorted(self.seasons)
+        context = self.context
+        if context == "auto":
+            context = default_context(panel, self.horizon, seasons)
+        season = seasons[0] if seasons else 1
+        if context < season:
+            raise ValueError(f"context must hold a season of {season} steps, got {context}")
+        windowing = Windowing.fit(panel, context, self.horizon, season, self.bounds)
+
+        from gmbtorch.estimators.series_fitting import boost_series  # Lightning is slow to import.
+
+        booster, used, self.correlation_ = boost_series(
+            self, panel, windowing, self.n_bins, callbacks, checkpoint_dir
+        )
+        tuned = used.changes_from(self.replace())
+        tuned |= {"freq": encoder.clock.freq, "seasons": seasons, "context": context}
+        self._set_boosted(booster.ensemble, booster.history, booster.stop_reason, tuned)
+        self.encoder_, self.windowing_, self._seen = encoder, windowing, Seen.of(panel)
+        return self
+
+    def _layout(self) -> Layout:
+        """The columns' roles. A ValueError names the first wrong option of a forecaster's own."""
+        check_integer("horizon", self.horizon, least=1)
+        if self.context != "auto":
+            check_integer("context", self.context, least=1)
+        if self.seasons != "auto":
+            if not isinstance(self.seasons, list | tuple):
+                raise ValueError(f"seasons must be a list, such as [24], got {self.seasons!r}")
+            for season in self.seasons:
+                check_integer("each season", season, least=1)
+        roles = self.static_covariates, self.past_covariates, self.future_covariates
+        static, past, future = ([n] if isinstance(n, str) else list(n or ()) for n in roles)
+        names = self.id_column, self.time_column, self.target_column
+        return Layout(*names, static, past, future, self.timezone)
+
+    def _before(self, df: Any, n_windows: int) -> Long:
+        """The rows before each series' last windows."""
+        rows = _tidy(df, layout := self._layout(), "df")
+        panel = PanelEncoder.fit(rows, layout, self.freq)(rows, self.horizon)
+        cuts = (panel.known_stops() - n_windows * self.horizon).maximum(panel.starts)
+        earlier = rows.times < panel.times(cuts)[rows.series]
+        if not earlier.any():
+            raise ValueError(
+                f"no series has rows before {n_windows} windows of {self.horizon} steps: "
+                "lower n_windows"
+            )
+        return rows.take(earlier)
+
+    def _panel(self, frame: Any, what: str) -> Panel:
+        rows = self.tidy(frame, what)
+        return self.encoder_(rows, self.windowing_.horizon)
+
+    def _prepare(self, history: Any, future: Any) -> tuple[Panel, Tensor]:
+        """The panel, and the origins `[S]` at its series' ends."""
+        panel = self._panel(history, "history")
+        layout, windowing = self.encoder_.layout, self.windowing_
+        if (empty := panel.count_known(panel.stops, -windowing.context) == 0).any():
+            raise ValueError(
+                f"{name_series(panel.ids, int(empty.nonzero()[0]))} has no known "
+                f"{layout.target!r} in its last {windowing.context} steps"
+            )
+        if layout.future:
+            if future is not None:
+                future = tidy(as_table(future, "future"), layout, layout.future, "future")
+            self.encoder_.add_future(panel, windowing.ahead(panel.stops).flatten(), future)
+        elif future is not None:
+            raise ValueError("future is given, but the model has no future_covariates")
+        return panel, panel.stops
+
+    def _chunks(self, origins: Tensor) -> Sequence[Tensor]:
+        return origins.split(min(1024, max(1, _CHUNK_ROWS // self.windowing_.horizon)))
+
+    def _law(self, panel: Panel, origins: Tensor) -> SeriesDistribution:
+        x, scaling = self.windowing_.inputs(panel, origins)
+        points = self.ensemble_(x.to(self.ensemble_.votes.device)).cpu()
+        body, ends = cast(Steps, self.ensemble_.target).split(points)
+        return SeriesDistribution(body, ends, scaling, self.correlation_)
+
+    def _summarise(
+        self, panel: Panel, origins: Tensor, summary: Callable[[SeriesDistribution], Tensor]
+    ) -> Tensor:
+        """`summary` `[windows, horizon, n]` of the forecasts, as `[windows * horizon, n]`."""
+        parts = [summary(self._law(panel, part)) for part in self._chunks(origins)]
+        return torch.cat(parts).flatten(0, 1)
+
+    def _frame(self, panel: Panel, origins: Tensor, levels: Sequence[float]) -> pd.DataFrame:
+        values = self._summarise(
+            panel, origins, lambda law: torch.cat([law.mean[..., None], law.quantiles(levels)], -1)
+        )
+        names = ["mean", *(f"q{level}" for level in levels)]
+        return pd.concat(
+            [self._keys(panel, origins), pd.DataFrame(values.numpy(), columns=names)], axis=1
+        )
+
+    def _keys(self, panel: Panel, origins: Tensor) -> pd.DataFrame:
+        layout, slots = self.encoder_.layout, self.windowing_.ahead(origins).flatten()
+        ids = {} if panel.ids is None else {layout.id: panel.ids[panel.series_at(slots).numpy()]}
+        return pd.DataFrame(ids | {layout.time: panel.times(slots)})
+
+    def _to_saved(self) -> tuple[State, dict[str, Any]]:
+        tensors = {"correlation": self.correlation_.contiguous()}
+        tensors |= {f"seen.{name}": tensor for name, tensor in self._seen._asdict().items()}
+        return tensors, {"series": self.encoder_.config(), "windows": self.windowing_.config()}
+
+    def _restore(self, tensors: State, saved: dict[str, Any]) -> None:
+        self.encoder_ = PanelEncoder.from_config(saved["series"])
+        self.windowing_ = Windowing.from_config(saved["windows"])
+        self.correlation_ = tensors["correlation"].clone()
+        self._seen = Seen(*(tensors[f"seen.{name}"].clone() for name in Seen._fields))
+
+
+def _tidy(frame: Any, layout: Layout, what: str) -> Long:
+    return tidy(as_table(frame, what), layout, layout.values, what)

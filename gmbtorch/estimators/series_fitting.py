@@ -1,0 +1,91 @@
+"""Boost on the windows of a panel."""
+
+from collections.abc import Sequence
+
+import torch
+from lightning import Callback
+from torch import Tensor
+
+from gmbtorch.estimators.options import PRESETS, EstimatorOptions
+from gmbtorch.estimators.running import checkpoint_in, run
+from gmbtorch.model.learners import SeasonalMLP
+from gmbtorch.model.series.copula import fit_correlation
+from gmbtorch.model.series.panel import Panel
+from gmbtorch.model.series.windows import Windowing
+from gmbtorch.model.storage import PathLike
+from gmbtorch.model.targets import Steps
+from gmbtorch.training.callback import GeoMedBoost
+from gmbtorch.training.data import BoostingData, Rows, default_steps
+from gmbtorch.training.series import WindowRows, choose_origins
+
+_SAMPLED_ROWS = 50_000
+_BATCH_WINDOWS = 128
+_LEARNING_RATE = 0.006
+_DECAY = 250  # The weight decay times a member's steps.
+
+
+def boost_series(
+    given: EstimatorOptions,
+    panel: Panel,
+    windowing: Windowing,
+    n_bins: int,
+    callbacks: Sequence[Callback],
+    checkpoint_dir: PathLike | None,
+) -> tuple[GeoMedBoost, EstimatorOptions, Tensor]:
+    """The finished callback, the options that it ran with, and the steps' correlation."""
+    seed = given.draw_seed()
+    train = WindowRows(panel, windowing, choose_origins(panel, windowing, seed))
+    sample = _spaced(train)
+    y = train.map(lambda _, y: y, inputs=sample)[train.weights[train.rows_of(sample)] > 0]
+    target = Steps.from_values(y, windowing.horizon, n_bins)
+    given.resolve(target)
+    options = _sized(given.replace(random_state=seed), windowing, len(train))
+
+    val = None
+    if share := options.validation_share(target):
+        train, val = train.split(share, seed)
+    data = BoostingData(
+        train, val, batch_size=options.batch_size, steps_per_round=options.steps_per_round
+    )
+    settings = [options.plain_options(), target.config(), windowing.config()]
+    tensors = (t for t in vars(panel).values() if isinstance(t, Tensor))
+    booster = run(
+        options, target, data, callbacks, checkpoint_in(checkpoint_dir, settings, tensors)
+    )
+    return booster, options, _correlation(booster, train)
+
+
+def _sized(options: EstimatorOptions, windowing: Windowing, n_windows: int) -> EstimatorOptions:
+    preset, shape = PRESETS[options.preset], {}
+    if (learner := options.blueprint()).built_in:
+        if learner.factory is not SeasonalMLP:
+            raise ValueError(f"learner {learner.name} is for tables, and cannot read series")
+        shape = {name: getattr(windowing, name) for name in ("context", "horizon", "season")}
+    options = options.filled(
+        n_rounds=preset.n_rounds,
+        batch_size=_BATCH_WINDOWS,
+        steps_per_round=round(preset.effort * default_steps(n_windows)),
+        learning_rate=_LEARNING_RATE,
+        learner_args=shape,
+    )
+    return options.filled(weight_decay=_DECAY / max(int(options.steps_per_round), default_steps(0)))
+
+
+def _correlation(booster: GeoMedBoost, train: Rows) -> Tensor:
+    ensemble, horizon = booster.ensemble, train.per_input
+    forecasts = booster.unseen_forecasts()
+    if forecasts is None or not forecasts[2].view(-1, horizon).any(0).all():
+        # The series are too short to validate every step.
+        inputs = _spaced(train)
+        rows = train.rows_of(inputs)
+        points = train.map(lambda x, _: ensemble(x), ensemble.votes.device, inputs)
+        forecasts = points, train.y[rows], train.weights[rows]
+    points, y, weights = (tensor.cpu() for tensor in forecasts)
+    by_row = points, ensemble.target.encode(y), weights > 0
+    return fit_correlation(*(tensor.unflatten(0, (-1, horizon)) for tensor in by_row))
+
+
+def _spaced(rows: Rows) -> Tensor:
+    """The numbers of a sample of the windows."""
+    count = min(len(rows), max(1, _SAMPLED_ROWS // rows.per_input))
+    return torch.linspace(0, len(rows) - 1, count, device="cpu").round().long()

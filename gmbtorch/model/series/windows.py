@@ -1,0 +1,159 @@
+"""Windows of a panel: cut on demand, and scaled from their own past alone."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gmbtorch.model.binning import Bounds
+from gmbtorch.model.series.panel import Panel
+from gmbtorch.model.series.support import Limits, Support
+
+_CYCLE_DECAY = 0.75
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+class Scaling(NamedTuple):
+    """A value is `anchor + scale * z`, within the `limits`.
+
+    Attributes:
+        anchor: `[batch, horizon]`, a plain forecast.
+        scale: `[batch, 1]`, about its error.
+    """
+
+    anchor: Tensor
+    scale: Tensor
+    limits: Limits
+
+
+@dataclass
+class Windowing:
+    """How to cut a window at an origin, which is the slot of its first forecast.
+
+    Attributes:
+        season: The steps in the shortest season, or 1.
+        typical: The size of a value, for a past of zeros, which has none of its own.
+    """
+
+    context: int
+    horizon: int
+    season: int
+    support: Support
+    typical: float
+
+    @classmethod
+    def fit(cls, panel: Panel, context: int, horizon: int, season: int, bounds: Bounds) -> Self:
+        known = panel.values[~panel.values.isnan()]
+        sizes = known[known != 0].abs()
+        typical = float(sizes.median()) if len(sizes) else 1.0
+        return cls(context, horizon, season, Support.fit(known, bounds), typical)
+
+    def past(self, panel: Panel, origins: Tensor) -> Tensor:
+        """`[batch, context]`: the values before each origin, NaN where there are none."""
+        slots = origins[:, None] + torch.arange(-self.context, 0, device="cpu")
+        starts = panel.starts[panel.series_at(origins), None]
+        return panel.values[slots.clamp_min(0)].where(slots >= starts, torch.nan)
+
+    def cycles(self, past: Tensor) -> Tensor:
+        """`[batch, cycles, season]`: a `past` by phase, where the origin's phase is 0."""
+        return pad(past, (-self.context % self.season, 0), value=math.nan).unflatten(
+            1, (-1, self.season)
+        )
+
+    def ahead(self, origins: Tensor) -> Tensor:
+        """`[batch, horizon]`: the slots to forecast."""
+        return origins[:, None] + torch.arange(self.horizon, device="cpu")
+
+    def inputs(self, panel: Panel, origins: Tensor) -> tuple[Tensor, Scaling]:
+        """`[batch, context + horizon, channels]` for a learner; see docs/series.md."""
+        past = self.past(panel, origins)
+        limits = self.support.limits(past)
+        # Differences from a value of the window keep their precision in float32.
+        base = latest_known(past, dim=1)
+        size = base.abs().where(base != 0, self.typical)
+        centred = ((past - base) / size).float()
+        anchor, scale = self._anchor(centred)
+        n_known = (~past.isnan()).sum(1, keepdim=True)
+        scale = scale.where(scale > 0, (1 / n_known).where(base != 0, 1))
+        spread = scale + _mean((centred - _mean(centred)).abs())
+
+        residuals = pad(
+            (centred - anchor[:, : self.context]) / scale, (0, self.horizon), value=math.nan
+        )
+        own = [
+            _squash(residuals.nan_to_num(0)),
+            ~residuals.isnan(),
+            _squash((anchor - _mean(centred)) / spread),
+            _squash(anchor / scale),
+            ((anchor + (base / size).float()) / scale).asinh() / 2,
+            (spread / scale).log().expand_as(anchor) / 2,
+        ]
+        x = torch.cat([torch.stack(own, dim=-1), *self._covariates(panel, origins)], dim=-1)
+        return x, Scaling(base + size * anchor[:, self.context :], size * scale, limits)
+
+    def outcomes(self, panel: Panel, origins: Tensor, scaling: Scaling) -> Tensor:
+        """`[batch, horizon]`: asinh of each `z`; infinite on a bound, and 0 where unknown."""
+        slots = self.ahead(origins)
+        values, (lower, upper, whole) = panel.values[slots], scaling.limits
+        # A whole number stands for all that round to it.
+        spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
+        scaled = ((spread - scaling.anchor) / scaling.scale).asinh().nan_to_num(0)
+        return scaled.where(values != upper, math.inf).where(values != lower, -math.inf)
+
+    def config(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config | {"support": Support(**config["support"])})
+
+    def _anchor(self, past: Tensor) -> tuple[Tensor, Tensor]:
+        """The latest level plus the recent seasons' shape, over the whole window; and a scale."""
+        season = self.season
+        cycles = self.cycles(past)
+        levels = cycles.nanmean(2, keepdim=True)
+        recency = _CYCLE_DECAY ** torch.arange(cycles.shape[1], 0, -1, device="cpu")[:, None]
+        weights = recency.clamp_min(1e-6) * ~cycles.isnan()
+        shape = ((weights * (cycles - levels)).nansum(1) / weights.sum(1)).nan_to_num(0)
+        level = latest_known(levels[..., 0], dim=1)
+        anchor = (level + shape)[
+            :, torch.arange(-self.context, self.horizon, device="cpu") % season
+        ]
+
+        lag = season * math.ceil(self.horizon / 2 / season)
+        changes = (past[:, lag:] - past[:, :-lag]).abs()
+        # Where most steps change nothing, the size of a change is what matters.
+        scale = _mean(changes.where(changes > 0, math.nan))
+        # A short past has no such pairs, and one that repeats exactly leaves no error.
+        deviation = _mean((past - _mean(past)).abs())
+        return anchor, scale.where(~scale.isnan(), deviation) + deviation / 1000
+
+    def _covariates(self, panel: Panel, origins: Tensor) -> list[Tensor]:
+        series = panel.series_at(origins)
+        steps = torch.arange(-self.context, self.horizon, device="cpu")
+        starts = panel.starts[series, None]
+        inside = (origins[:, None] + steps >= starts)[..., None]
+        slots = (origins[:, None] + steps).maximum(starts)
+        return [
+            panel.calendar[slots + panel.shifts[series, None]] * inside,
+            panel.future[slots] * inside,
+            panel.past[slots].where(inside & (steps < 0)[:, None], 0),
+            panel.static[series, None].expand(-1, len(steps), -1),
+        ]
+
+
+def latest_known(values: Tensor, dim: int) -> Tensor:
+    """The last value along `dim` that is not NaN, if there is one. That axis stays, at size 1."""
+    backwards = values.flip(dim)
+    return backwards.gather(dim, backwards.isnan().byte().argmin(dim, keepdim=True))
+
+
+def _mean(values: Tensor) -> Tensor:
+    return values.nanmean(1, keepdim=True)
+
+
+def _squash(values: Tensor) -> Tensor:
+    return 2 * (values / 2).asinh()
