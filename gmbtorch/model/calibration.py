@@ -54,11 +54,12 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
     return math.exp(best.x * n_rows / (n_rows + _PRIOR_ROWS))
 
 
-def calibrated_scores(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    """The target's default score `[n]` at the best sharpness.
+def calibrated_scores(target: Target, points: Tensor, y: Tensor, weights: Tensor, most_rows: int = 20_000) -> Tensor:
+    """The target's default score `[n]` at the best sharpness for `most_rows` of the rows.
 
     Overconfidence sets in long before a network stops learning, and calibration removes it. So
     choices between networks are made on what would remain.
     """
-    sharpened = target.sharpen(points, fit_sharpness(target, points, y, weights))
+    rows = torch.linspace(0, len(y) - 1, min(len(y), most_rows), device=y.device).round().long()
+    sharpened = target.sharpen(points, fit_sharpness(target, points[rows], y[rows], weights[rows]))
     return target.score(target.scores[0], sharpened, y)

@@ -11,6 +11,7 @@ from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.rounds import LEAST_MEMBERS
 
 _LEAST_ROWS = 5
+_CALIBRATION_ROWS = 2048
 _CHECKS_PER_ROUND = 12
 _PATIENCE_CHECKS = 5
 
@@ -47,7 +48,7 @@ class Holdout:
             return
         points = module.points_on(train, self.inputs).to(module.device)
         y, weights = train.y[self.rows].to(module.device), self.weights.to(module.device)
-        scores = weights * calibrated_scores(module.target, points, y, weights)
+        scores = weights * calibrated_scores(module.target, points, y, weights, _CALIBRATION_ROWS)
         excess = scores if self.least_scores is None else scores - self.least_scores
         if excess.isfinite().all() and (self.least_scores is None or excess.mean() < 0):
             self.least_scores, excess = scores, torch.zeros_like(scores)

@@ -83,13 +83,14 @@ class Windowing:
         residuals = pad(
             (centred - anchor[:, : self.context]) / scale, (0, self.horizon), value=math.nan
         )
+        height = (anchor + (base / size).float()) / scale
         own = [
             _squash(residuals.nan_to_num(0)),
             ~residuals.isnan(),
             _squash((anchor - _mean(centred)) / spread),
             _squash(anchor / scale),
-            ((anchor + (base / size).float()) / scale).asinh() / 2,
-            (spread / scale).log().expand_as(anchor) / 2,
+            (height.abs() + 1).log().copysign(height) / 2,
+            ((spread / scale).log() / 2).expand_as(anchor),
         ]
         x = torch.cat([torch.stack(own, dim=-1), *self._covariates(panel, origins)], dim=-1)
         return x, Scaling(base + size * anchor[:, self.context :], size * scale, limits)
@@ -156,4 +157,5 @@ def _mean(values: Tensor) -> Tensor:
 
 
 def _squash(values: Tensor) -> Tensor:
-    return 2 * (values / 2).asinh()
+    """Nearly the values themselves up to 2, and then their root; far quicker than asinh."""
+    return values * (1 + values.square() / 4).rsqrt().sqrt()
