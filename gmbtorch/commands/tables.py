@@ -108,8 +108,8 @@ def require_columns(table: pd.DataFrame, names: list[str], source: str, option: 
         found = ", ".join(map(repr, table.columns[:12])) + (", ..." if table.shape[1] > 12 else "")
         raise ValueError(
             f"{source} has no column {', '.join(map(repr, missing[:12]))}; it has {found}. "
-            f"{option and f'Set {option}. '}If those are not its columns, set --read.skip to the number of lines above the "
-            "header, or --read.delimiter"
+            f"{option and f'Set {option}. '}If those are not its columns, set --read.skip to "
+            "the number of lines above the header, or --read.delimiter"
         )
 
 

@@ -76,7 +76,7 @@ class GeoMedForecaster(BoostedEstimator):
     def predict(
         self, history: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9), future: Any = None
     ) -> pd.DataFrame:
-        """The id, the time, the `mean` and the quantiles, for the steps after each series' last row.
+        """The id, the time, the `mean` and the quantiles, for the steps after each series ends.
 
         `future` is a long frame of the future covariates at those steps.
         """

@@ -54,7 +54,9 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
     return math.exp(best.x * n_rows / (n_rows + _PRIOR_ROWS))
 
 
-def calibrated_scores(target: Target, points: Tensor, y: Tensor, weights: Tensor, most_rows: int = 20_000) -> Tensor:
+def calibrated_scores(
+    target: Target, points: Tensor, y: Tensor, weights: Tensor, most_rows: int = 20_000
+) -> Tensor:
     """The target's default score `[n]` at the best sharpness for `most_rows` of the rows.
 
     Overconfidence sets in long before a network stops learning, and calibration removes it. So

@@ -39,7 +39,7 @@ def test_scores_match_a_loop_over_series_and_windows(daily):
         assert scores["model", "80% coverage"] == pytest.approx(
             part.y.between(part["q0.1"], part["q0.9"]).mean()
         )
-    assert result.up_to(1).scores.model.WQL == pytest.approx(result.by_step.model.WQL[1])
+    assert pytest.approx(result.by_step.model.WQL[1]) == result.up_to(1).scores.model.WQL
 
 
 def test_windows_that_training_saw_are_never_scored():

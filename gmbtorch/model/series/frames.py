@@ -65,7 +65,10 @@ class Long(NamedTuple):
     def frame(self, layout: Layout) -> pd.DataFrame:
         """As a long frame again, with the target as numbers."""
         ids = {} if self.ids is None else {layout.id: self.ids[self.series]}
-        keys = ids | {layout.time: self.times, layout.target: layout.read_target(self.table)}
+        keys: dict[str, Any] = ids | {
+            layout.time: self.times,
+            layout.target: layout.read_target(self.table),
+        }
         return self.table.reset_index(drop=True).assign(**keys)
 
     def take(self, rows: NDArray[Any]) -> "Long":

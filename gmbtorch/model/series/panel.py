@@ -57,7 +57,7 @@ class Panel:
         return torch.searchsorted(counts, counts[self.stops]).maximum(self.starts)
 
     def count_known(self, slots: Tensor, steps: int) -> Tensor:
-        """`[n]`: the known values in so many `steps` from each slot on; or before it, if negative."""
+        """`[n]`: the known values in so many `steps` from each slot on; if negative, before it."""
         series = self.series_at(slots)
         others = (slots + steps).clamp(self.starts[series], self.stops[series])
         return (self._known_before[others] - self._known_before[slots]).abs()

@@ -109,7 +109,8 @@ class Windowing:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config | {"support": Support(**config["support"])})
+        arguments: dict[str, Any] = config | {"support": Support(**config["support"])}
+        return cls(**arguments)
 
     def _anchor(self, past: Tensor) -> tuple[Tensor, Tensor]:
         """The latest level plus the recent seasons' shape, over the whole window; and a scale."""
