@@ -9,6 +9,7 @@ from gmbtorch.commands.recipe import parse_recipe, recipe_parser
 from gmbtorch.commands.tables import ReadOptions, write_table
 from gmbtorch.model.storage import MODEL_FILE, replacing
 from gmbtorch.model.targets import Steps
+from gmbtorch.training.ranks import is_first_process
 
 _RUN_FILES = (MODEL_FILE, "config.yaml", "history.csv", "scores.csv")
 
@@ -17,6 +18,7 @@ _RUN_FILES = (MODEL_FILE, "config.yaml", "history.csv", "scores.csv")
 def main(argv: Sequence[str] | None = None) -> None:
     parser = recipe_parser(__doc__)
     recipe = parse_recipe(parser, argv)
+    console.quiet = not is_first_process()
     out = Path(recipe.out).expanduser()
     if not recipe.overwrite and (taken := [name for name in _RUN_FILES if (out / name).exists()]):
         raise FileExistsError(f"{out} already holds {taken[0]}: pass --overwrite or another --out")
@@ -27,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from gmbtorch.commands.progress import RoundProgress  # A slow import, which --help can skip.
 
     model = job.fit(callbacks=[RoundProgress()], checkpoint_dir=out)
+    if not is_first_process():
+        return
     model.encoder_.remember_missing(ReadOptions(**recipe.read).missing_numbers())
     model.save(out)
     recipe.overwrite = False

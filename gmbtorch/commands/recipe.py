@@ -1,6 +1,7 @@
 """The train command's options, from a YAML recipe and the command line."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import fields
 from importlib import resources
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.console import new_parser
@@ -64,6 +66,9 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     declared = {"horizon", "seasons", "target_column", *COVARIATES}
     parser.add_class_arguments(GeoMedForecaster, skip=shared | declared, as_group=False)
     parser.set_defaults(random_state=0)
+    if torch.distributed.is_torchelastic_launched():
+        here, everywhere = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "WORLD_SIZE"))
+        parser.set_defaults(devices=here, num_nodes=everywhere // here)
     return parser
 
 

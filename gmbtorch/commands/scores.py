@@ -16,7 +16,7 @@ from gmbtorch.model.targets import Distributions, Labels, Outcomes, Target, Vect
 
 _CHUNK_ROWS = 8192
 
-_METRICS: dict[str, dict[str, Callable[[], Metric]]] = {
+_METRICS: dict[str, dict[str, Callable[..., Metric]]] = {
     Outcomes.kind: {
         "CRPS": metrics.CRPS,
         "log score": metrics.LogScore,
@@ -53,7 +53,11 @@ def held_out_scores(model: GeoMedEstimator, train: Sample, test: Sample) -> pd.D
     }
 
     def score(forecaster: Callable[[pd.DataFrame], Tensor]) -> dict[str, float]:
-        named = {name: new_metric() for name, new_metric in _METRICS[target.kind].items()}
+        # After a distributed fit, one process scores alone.
+        named = {
+            name: new_metric(sync_on_compute=False)
+            for name, new_metric in _METRICS[target.kind].items()
+        }
         if model.geometry == "vote":
             del named["log loss"]  # Shares of a vote are not probabilities.
         for start in range(0, len(test.y), _CHUNK_ROWS):

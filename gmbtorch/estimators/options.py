@@ -45,7 +45,10 @@ class EstimatorOptions(BoostingOptions):
         validation_fraction: Without an `eval_set`, the share of rows that picks the prefix.
             "auto" is 0.1 where a later member could do harm, and else none.
         accelerator: "cpu", "cuda", or "auto" for CUDA where there is one.
-        devices: 1, or a list with the number of one GPU.
+        devices: How many processes train on each machine, or a list of GPUs' numbers; -1 is all.
+        num_nodes: How many machines.
+        strategy: Lightning's: "auto", "ddp" or "ddp_find_unused_parameters_true".
+        precision: Of the learner's training steps. Weights, medians and certificates ignore it.
     """
 
     preset: Literal["fast", "balanced", "best"] = "balanced"
@@ -58,12 +61,41 @@ class EstimatorOptions(BoostingOptions):
     validation_fraction: float | Auto = "auto"
     accelerator: str = "auto"
     devices: int | list[int] = 1
+    num_nodes: int = 1
+    strategy: str = "auto"
+    precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+
+    @property
+    def is_distributed(self) -> bool:
+        alone = self.devices == 1 or (isinstance(self.devices, list) and len(self.devices) == 1)
+        return not alone or self.num_nodes > 1
+
+    def draw_seed(self) -> int:
+        # Processes split the rows before they meet, so they cannot draw one together.
+        return 0 if self.random_state is None and self.is_distributed else super().draw_seed()
+
+    def trainer_options(self) -> dict[str, Any]:
+        """Where and how Lightning's `Trainer` runs."""
+        return {
+            "accelerator": resolve_accelerator(self.accelerator),
+            "devices": self.devices,
+            "num_nodes": self.num_nodes,
+            # Left to Lightning, a notebook would fork, and the model would stay in the child.
+            "strategy": "ddp" if self.strategy == "auto" and self.is_distributed else self.strategy,
+            "precision": self.precision,
+        }
 
     def blueprint(self) -> Blueprint:
         return Blueprint.of(self.learner, **(self.learner_args or {}))
 
     def resolve(self, target: Target) -> Resolved:
         check_choice("preset", self.preset, PRESETS)
+        check_choice("strategy", self.strategy, ["auto", "ddp", "ddp_find_unused_parameters_true"])
+        check_choice("precision", self.precision, ["32-true", "bf16-mixed", "16-mixed"])
+        check_integer("num_nodes", self.num_nodes, least=1)
+        on_gpu = resolve_accelerator(self.accelerator) == "cuda"
+        if not (on_gpu and (self.devices == -1 or isinstance(self.devices, list))):
+            check_integer("devices", self.devices, least=1)
         for name in ("batch_size", "steps_per_round"):
             if getattr(self, name) != "auto":
                 check_integer(name, getattr(self, name), least=1)

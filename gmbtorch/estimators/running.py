@@ -10,7 +10,7 @@ from typing import Any
 from lightning import Callback
 from torch import Tensor
 
-from gmbtorch.estimators.options import EstimatorOptions, resolve_accelerator
+from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.model.storage import PathLike, to_json
 from gmbtorch.model.targets import Target
 from gmbtorch.training.callback import GeoMedBoost
@@ -37,13 +37,12 @@ def run(
         weight_decay=float(options.weight_decay),
     )
     resume_from = checkpoint if checkpoint and checkpoint.exists() else None
-    accelerator = resolve_accelerator(options.accelerator)
     device = fit_quietly(
-        module, data, [booster, *callbacks], accelerator, options.devices, resume_from
+        module, data, [booster, *callbacks], resume_from, options.trainer_options()
     )
     booster.ensemble.to(device)
     if checkpoint is not None:
-        checkpoint.unlink()
+        checkpoint.unlink(missing_ok=True)  # Another process may have been first.
     return booster
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from lightning import Callback
 from torch import Tensor
 
@@ -35,7 +34,7 @@ def boost_series(
     """The finished callback, the options that it ran with, and the steps' correlation."""
     seed = given.draw_seed()
     train = WindowRows(panel, windowing, choose_origins(panel, windowing, seed))
-    sample = _spaced(train)
+    sample = train.sample(_SAMPLED_ROWS // train.per_input)
     y = train.map(lambda _, y: y, inputs=sample)[train.weights[train.rows_of(sample)] > 0]
     target = Steps.from_values(y, windowing.horizon, n_bins)
     given.resolve(target)
@@ -76,16 +75,10 @@ def _correlation(booster: GeoMedBoost, train: Rows) -> Tensor:
     forecasts = booster.unseen_forecasts()
     if forecasts is None or not forecasts[2].view(-1, horizon).any(0).all():
         # The series are too short to validate every step.
-        inputs = _spaced(train)
+        inputs = train.sample(_SAMPLED_ROWS // train.per_input)
         rows = train.rows_of(inputs)
         points = train.map(lambda x, _: ensemble(x), ensemble.votes.device, inputs)
         forecasts = points, train.y[rows], train.weights[rows]
     points, y, weights = (tensor.cpu() for tensor in forecasts)
     by_row = points, ensemble.target.encode(y), weights > 0
     return fit_correlation(*(tensor.unflatten(0, (-1, horizon)) for tensor in by_row))
-
-
-def _spaced(rows: Rows) -> Tensor:
-    """The numbers of a sample of the windows."""
-    count = min(len(rows), max(1, _SAMPLED_ROWS // rows.per_input))
-    return torch.linspace(0, len(rows) - 1, count, device="cpu").round().long()

@@ -110,6 +110,7 @@ class Bins:
                 if end == 0:
                     anchor[0], direction[0] = edges[1], -1
         self.laws = BinLaws(anchor, direction, scale, shape)
+        self._copies: dict[torch.device, Bins] = {}
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -120,7 +121,11 @@ class Bins:
         return self.laws.scale == 0
 
     def to(self, device: torch.device) -> "Bins":
-        return self if device == self.edges.device else Bins(self.edges, self.tail_scales, device)
+        if device == self.edges.device:
+            return self
+        if device not in self._copies:  # Making one synchronises a GPU, so not at every step.
+            self._copies[device] = Bins(self.edges, self.tail_scales, device)
+        return self._copies[device]
 
     def covers(self, values: Tensor) -> Tensor:
         """Which of `values` lie within the bounds."""

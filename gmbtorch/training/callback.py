@@ -3,6 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from gmbtorch.maths.geometry import get_geometry
-from gmbtorch.model.blueprint import evaluating, fits_itself, snapshot
+from gmbtorch.model.blueprint import fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.storage import PathLike, replacing
 from gmbtorch.training.assembly import assemble
 from gmbtorch.training.holdout import Holdout
 from gmbtorch.training.module import Assignment, BoostingModule
 from gmbtorch.training.options import BoostingOptions
+from gmbtorch.training.ranks import Ranks
 from gmbtorch.training.rounds import Ledger, Verdict, round_seed
 from gmbtorch.training.validation import Evidence, Forecasts
 
@@ -84,17 +86,22 @@ class GeoMedBoost(BoostingOptions, Callback):
             return
         if not isinstance(pl_module, BoostingModule):
             raise TypeError(f"GeoMedBoost needs a BoostingModule, got {type(pl_module).__name__}")
-        if trainer.world_size > 1:
-            raise ValueError("GeoMedBoost runs on one device: set devices=1")
         target, data = pl_module.target, pl_module.data
         self._resolved = self.resolve(target)
-        for rows in filter(None, [data.train, data.val]):
-            rows.check(target)
         self._module, self._data, self._ensemble = pl_module, data, None
+        self._ranks = ranks = Ranks(trainer.global_rank, trainer.world_size)
+        seeds, sizes = zip(*ranks.gather((self.draw_seed(), len(data.train))), strict=True)
+        if len(set(sizes)) > 1:
+            raise ValueError(f"every process needs all the rows, but they have {list(sizes)}")
+        for rows in data.parts:
+            rows.ranks = ranks
+            rows.check(target)
         self._sigterm = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
-        self._ledger = Ledger(self.draw_seed(), data.train.weights.log().log_softmax(0))
+        self._ledger = Ledger(seeds[0], data.train.weights.log().log_softmax(0))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for rows in self._data.parts:
+            rows.keep_on(pl_module.device)
         # Lightning does not restore `should_stop` with a checkpoint.
         trainer.should_stop = self.stop_reason is not None
 
@@ -116,6 +123,8 @@ class GeoMedBoost(BoostingOptions, Callback):
             fresh = module.blueprint.build(module.data.train.example())
             module.learner.load_state_dict(fresh.state_dict())
 
+        if rank := self._ranks.rank:  # The same weights, but batches and dropout of its own.
+            torch.manual_seed(round_seed(ledger.seed + rank, len(self.history)))
         module.assignment = self._assign(warm)
         if fits_itself(module.learner):
             module.fit_weighted(self.row_weights)
@@ -164,12 +173,18 @@ class GeoMedBoost(BoostingOptions, Callback):
             )
         trainer.should_stop |= ledger.stop_reason is not None
         if self.checkpoint is not None:
-            with replacing(Path(self.checkpoint)) as scratch:
+            # Every process takes part, and the first one writes.
+            write = replacing if trainer.is_global_zero else nullcontext
+            with write(Path(self.checkpoint)) as scratch:
                 trainer.save_checkpoint(scratch, weights_only=False)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._ledger.stop_reason is None:
             self._ledger.stop_reason = f"the trainer stopped after {len(self.history)} rounds"
+        if self.history:  # A finished run that is resumed has not trained.
+            self._ensemble = self.ensemble
+        for rows in self._data.parts:  # From now on, one process may ask for a prefix alone.
+            rows.ranks = Ranks()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Certify while the module is still on its device, and fail if no member was usable.
@@ -199,8 +214,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         return Assignment(geometry, self.surrogate, epsilon, warm)
 
     def _score_rows(self, per_row: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        with evaluating(self._module):
-            return self._module.data.train.map(per_row, self._module.device).double()
+        return self._module.evaluate(per_row, self._data.train).double()
 
     def _evidence(self) -> Evidence:
         return Evidence(self._ledger, self._module, self._data, self.holdout, self._resolved)
@@ -209,7 +223,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         """Take the learner's step, and freeze it if it is usable."""
         module, ledger, val = self._module, self._ledger, self._module.data.val
         if val:
-            points = module.points_on(val)
+            points = module.points_on(val, self._evidence().validation_inputs)
             if not points.isfinite().all():
                 return Verdict("diverged")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_integer, check_weights
+from gmbtorch.training.ranks import Ranks
 
 # Rows that are already tensors are small enough to score many at a time.
 _TENSOR_PASS_ROWS = 2048
@@ -26,6 +28,14 @@ def default_steps(n_rows: int) -> int:
     return round(18 * max(n_rows, 800) ** 0.4)
 
 
+def at_most(values: Tensor, count: int, seed: int) -> Tensor:
+    """`values`, or a random `count` of them in their order, but at least one."""
+    if len(values) <= count:
+        return values
+    chosen = np.random.default_rng(seed).choice(len(values), max(count, 1), replace=False)
+    return values[np.sort(chosen)]
+
+
 class Fold(NamedTuple):
     """The numbers of the `inputs` to validate on, and of the rows `barred` from training."""
 
@@ -39,10 +49,12 @@ class Rows:
     Attributes:
         y: Every row's, on the CPU, once `check` has read them.
         per_input: How many rows share an `x`, as the steps of a series' window do.
+        ranks: The processes that share each pass, while a fit lasts.
     """
 
     y: Tensor
     per_input = 1
+    ranks = Ranks()
 
     def __init__(self, dataset: Any, weights: Any, batch_size: int, num_workers: int) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
@@ -67,13 +79,27 @@ class Rows:
     ) -> Tensor:
         """`function(x, y)`, run on `device` over all or some `inputs`, and gathered on the CPU."""
         inputs = torch.arange(len(self), device="cpu") if inputs is None else inputs
-        batches = self.batches(inputs.split(self._pass_size))
-        return torch.cat([function(x.to(device), y.to(device)).cpu() for x, y in batches])
+
+        def work(parts: Iterable[Tensor]) -> Iterator[Tensor]:
+            return (function(x.to(device), y.to(device)).cpu() for x, y in self.batches(parts))
+
+        return torch.cat(self.ranks.share_out(work, inputs.split(self._pass_size)))
+
+    def keep_on(self, device: torch.device) -> None:
+        """Move rows that are tensors to a GPU for good, if they take under half its free memory."""
+        if self._in_tensors and device.type == "cuda":
+            tensors, (free, _) = self.dataset.tensors, torch.cuda.mem_get_info(device)
+            if sum(tensor.nbytes for tensor in tensors) < free / 2:
+                self.dataset = TensorDataset(*(tensor.to(device) for tensor in tensors))
 
     def rows_of(self, inputs: Tensor) -> Tensor:
         """The numbers of these inputs' rows."""
         within = torch.arange(self.per_input, device=inputs.device)
         return (inputs[:, None] * self.per_input + within).flatten()
+
+    def sample(self, count: int) -> Tensor:
+        """The numbers of at most `count` inputs, in order: always the same ones."""
+        return at_most(torch.arange(len(self), device="cpu"), count, seed=0)
 
     def fold(self, number: int, share: float, seed: int) -> Fold:
         """A random `share` of the rows. Folds are disjoint until the rows run out."""
@@ -153,6 +179,10 @@ class BoostingData(LightningDataModule):
         self.train = as_rows(train_set, sample_weight)
         self.val = None if val_set is None else as_rows(val_set, val_weight)
         self.batches = RoundBatches(self.train, self.batch_size, self.steps_per_round)
+
+    @property
+    def parts(self) -> list[Rows]:
+        return [self.train, self.val] if self.val else [self.train]
 
     def train_dataloader(self) -> "RoundBatches":
         return self.batches

@@ -1,5 +1,6 @@
 """The LightningModule that trains one member at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +79,10 @@ class BoostingModule(LightningModule):
         self.blueprint = Blueprint(self.blueprint.factory, self.blueprint.arguments | sizes)
         self.blueprint.check(example)
         self.learner = self.blueprint.build(example)
+        if fits_itself(self.learner) and self.trainer.world_size > 1:
+            raise ValueError(
+                "a learner with fit_weighted takes all the rows at once: set devices=1"
+            )
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Called anew for each member. A round is one epoch, so schedule by step."""
@@ -102,8 +107,15 @@ class BoostingModule(LightningModule):
 
     def points_on(self, rows: Rows, subset: Tensor | None = None) -> Tensor:
         """Its points in eval mode, on the CPU, for all the `rows` or a `subset` of inputs."""
+        return self.evaluate(lambda x, _: self(x), rows, subset)
+
+    def evaluate(
+        self, function: Callable[[Tensor, Tensor], Tensor], rows: Rows, subset: Tensor | None = None
+    ) -> Tensor:
+        """`rows.map` in eval mode, with the same member in every process."""
         with evaluating(self):
-            return rows.map(lambda x, _: self(x), self.device, subset)
+            rows.ranks.share_buffers(self.learner)
+            return rows.map(function, self.device, subset)
 
     def costs(self, x: Tensor, y: Tensor) -> Tensor:
         """Each row's surrogate cost, `[batch]`."""

@@ -20,31 +20,32 @@ def fit_quietly(
     module: BoostingModule,
     data: BoostingData,
     callbacks: Sequence[Callback],
-    accelerator: str,
-    devices: Any,
     resume_from: Path | None,
+    options: dict[str, Any],
 ) -> torch.device:
-    """Run `trainer.fit`, and return the device that it ran on."""
-    if devices != 1 and not (isinstance(devices, list) and len(devices) == 1):
-        raise ValueError(f"devices must be 1, or a list of one GPU's number, got {devices!r}")
-    logger = logging.getLogger("lightning.pytorch")
-    level, on_interrupt = logger.level, signal.getsignal(signal.SIGINT)
-    gpus = range(torch.cuda.device_count() if accelerator == "cuda" else 0)
-    logger.setLevel(logging.WARNING)
+    """Run `trainer.fit` with these `options` of a `Trainer`, and return the device that it ran on."""
+    alone = options["strategy"] == "auto"
+    levels = {
+        log: log.level for log in map(logging.getLogger, ["lightning.pytorch", "lightning.fabric"])
+    }
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    gpus = range(torch.cuda.device_count() if options["accelerator"] == "cuda" else 0)
+    for logger in levels:
+        logger.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings(), torch.random.fork_rng(gpus, device_type="cuda"):
             warnings.simplefilter("ignore", PossibleUserWarning)
             warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
             trainer = Trainer(
-                accelerator=accelerator,
-                devices=devices,
+                **options,
                 callbacks=list(callbacks),
                 max_epochs=-1,
                 logger=False,
                 enable_checkpointing=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,
-                plugins=[LightningEnvironment()],  # Or a SLURM job would count as a cluster.
+                # Or a SLURM job would count as a cluster.
+                plugins=[LightningEnvironment()] if alone else None,
             )
             try:
                 trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
@@ -55,5 +56,6 @@ def fit_quietly(
                 signal.signal(signal.SIGINT, on_interrupt)
                 raise KeyboardInterrupt from None
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
     return trainer.strategy.root_device

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.windows import Windowing
-from gmbtorch.training.data import Fold, Rows
+from gmbtorch.training.data import Fold, Rows, at_most
 
 _MOST_ROWS = 1_500_000
 _MOST_FOLD_ROWS = 32_000
@@ -44,7 +43,7 @@ class WindowRows(Rows):
         reach = (stretch > 0) * (stretch + self.per_input - 1)
         depth = (stretch - age)[:, None] + torch.arange(self.per_input, device="cpu")
         barred = ((depth >= 0) & (depth < reach[:, None])).flatten().nonzero()[:, 0]
-        return Fold(_at_most(windows, _MOST_FOLD_ROWS // self.per_input, seed), barred)
+        return Fold(at_most(windows, _MOST_FOLD_ROWS // self.per_input, seed), barred)
 
     def split(self, share: float, seed: int) -> tuple["WindowRows", "WindowRows | None"]:
         """Rows to train on, and later ones to validate on, if the series can spare them."""
@@ -70,15 +69,8 @@ def choose_origins(panel: Panel, windowing: Windowing, seed: int) -> Tensor:
     known = ~panel.values.isnan()
     # Windows deep inside a gap would teach little.
     origins = (known | known.roll(1)).nonzero()[:, 0]
-    origins = _at_most(origins, _MOST_ROWS // windowing.horizon, seed)
+    origins = at_most(origins, _MOST_ROWS // windowing.horizon, seed)
     past, ahead = (panel.count_known(origins, n) for n in (-windowing.context, windowing.horizon))
     if not len(origins := origins[(past > 0) & (ahead > 0)]):
         raise ValueError("there is nothing to learn from: no series has two known values")
     return origins
-
-
-def _at_most(values: Tensor, count: int, seed: int) -> Tensor:
-    if len(values) <= count:
-        return values
-    chosen = np.random.default_rng(seed).choice(len(values), max(count, 1), replace=False)
-    return values[np.sort(chosen)]

@@ -15,6 +15,7 @@ from gmbtorch.training.options import Resolved
 from gmbtorch.training.rounds import Ledger
 
 _TAIL_SHARE = 0.05
+_MOST_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the validation rows.
 
 Forecasts = tuple[Tensor, Tensor, Tensor]  # Medians `[n, d]`, `y`, and the rows' weights `[n]`.
 
@@ -28,6 +29,13 @@ class Evidence:
     data: BoostingData
     holdout: float
     options: Resolved
+
+    @property
+    def validation_inputs(self) -> Tensor:
+        """The numbers of those that are used: all, or as many as the memory budget allows."""
+        assert self.data.val is not None
+        per_input = self.data.val.per_input * self.module.target.d * self.options.n_rounds
+        return self.data.val.sample(_MOST_STORED_NUMBERS // per_input)
 
     def sharpness(self, n_members: int) -> Sharpness:
         """The calibration for the first `n_members`."""
@@ -62,7 +70,11 @@ class Evidence:
     def _forecasts(self, n_members: int) -> Iterator[Forecasts]:
         votes, train = self.ledger.votes(n_members), self.data.train
         if val := self.data.val:
-            yield self._join(self.ledger.validation_points[:n_members], votes, val.y, val.weights)
+            points, rows = (
+                self.ledger.validation_points[:n_members],
+                val.rows_of(self.validation_inputs),
+            )
+            yield self._join(points, votes, val.y[rows], val.weights[rows])
             return
         unseen = {t: held for t, held in enumerate(self.ledger.unseen[:n_members]) if held}
         for fold in sorted({fold for fold, _ in unseen.values()}):

@@ -31,7 +31,7 @@ def _in_a_folder_with_data(tmp_path, monkeypatch, shop):
 def test_every_recipe_trains_by_name_with_overrides(recipe, capsys):
     hours = waves(1, 600, freq="h").rename(columns={"ds": "date", "y": "OT"})
     hours.assign(HUFL=hours.OT.shift(), HULL=1.0).to_csv("ETTh1.csv", index=False)
-    run(train, f"{BRIEFLY} --config {recipe.stem} --out run")
+    run(train, f"{BRIEFLY} --config {recipe.stem} --accelerator cpu --devices 1 --out run")
     assert "held-out rows" in capsys.readouterr().out
     assert len(pd.read_csv("run/history.csv")) <= 2
 

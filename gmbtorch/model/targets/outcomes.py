@@ -127,7 +127,7 @@ class Outcomes(Ordered):
             # An output of zero gives a wide kernel, and so nearly the unconditional law.
             offsets = (self.places - location) * (2 * sharpness - 1.5).clamp_max(10).exp()
             # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
-            kernel = offsets.hypot(offsets.new_tensor(2))
+            kernel = offsets.hypot(offsets.new_full((), 2))
             return floored_softmax(
                 linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=2)
             )

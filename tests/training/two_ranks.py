@@ -1,0 +1,67 @@
+"""Run by test_distributed.py, in two processes. Each saves what it ended with."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+from lightning import Callback
+from support import boost, shares
+
+import gmbtorch as gmb
+
+
+class Counted(list):
+    """Rows that note when they are read."""
+
+    reads = ()
+
+    def __getitem__(self, index):
+        self.reads += (index,)
+        return super().__getitem__(index)
+
+
+def rows(n):
+    X, P = map(torch.from_numpy, shares(n))
+    return Counted(zip(X.float(), P, strict=True))
+
+
+class Watch(Callback):
+    def __init__(self, kill_in_round=None):
+        self.kill_in_round, self.drawn = kill_in_round, []
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self.drawn.append(batch[2])
+        module.data.train.dataset.reads = ()
+        if trainer.current_epoch + 1 == self.kill_in_round and batch_idx == 3:
+            trainer.strategy.barrier()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_train_epoch_end(self, trainer, module):
+        self.scored = module.data.train.dataset.reads
+
+
+def run(name, n, batch_size, kill_in_round=None, **options):
+    data = gmb.BoostingData(rows(n), batch_size=batch_size, steps_per_round=24)
+    watch, trainer = Watch(kill_in_round), {"devices": 2, "strategy": "ddp"}
+    booster = boost(data, extra=[watch], trainer=trainer, n_rounds=3, shrinkage=1, **options)
+    result = {
+        "state": booster.ensemble.state_dict(),
+        "history": booster.history,
+        "weights": booster.row_weights,
+        "certified": booster.ensemble.certificate.rows,
+        "drawn": torch.cat(watch.drawn),
+        "scored": watch.scored,
+    }
+    torch.save(result, f"{name}-{torch.distributed.get_rank()}.pt")
+
+
+if __name__ == "__main__":
+    checkpoint = Path("last.ckpt")
+    if sys.argv[1] == "start":
+        run("five", 5, 2, random_state=None)
+        run("whole", 101, 16)
+        run("killed", 101, 16, kill_in_round=3, checkpoint=checkpoint)
+    else:
+        run("resumed", 101, 16, checkpoint=checkpoint, ckpt_path=checkpoint)
