@@ -18,9 +18,9 @@ from gmbtorch.training.data import BoostingData, Rows, default_steps
 from gmbtorch.training.series import WindowRows, choose_origins
 
 _SAMPLED_ROWS = 50_000
-_BATCH_WINDOWS = 128
-_LEARNING_RATE = 0.006
-_DECAY = 250  # The weight decay times a member's steps.
+_BATCH_WINDOWS = 64
+_LEARNING_RATE = 0.005
+_DECAY = 900  # The weight decay times a member's steps.
 
 
 def boost_series(

@@ -2,46 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gmbtorch.maths.steps import VOTE_TIE
 
-
-class _Quantiles:
-    """Each coordinate's weighted quantiles, from points `[n, T, d]` and votes `[n, T]`."""
-
-    def __init__(self, points: Tensor, votes: Tensor) -> None:
-        values = points.mT.contiguous()
-        n, d, members = values.shape
-        # On a CPU, NumPy's vectorised sort is several times faster than torch's.
-        order = torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()
-        self.values = values.gather(-1, order)
-        self.vote_through = votes[:, None].expand_as(values).gather(-1, order).cumsum_(-1)
-        self.first = torch.arange(0, n * d * members, members, device=values.device).view(n, d)
-
-    def find(self, level: Tensor) -> Tensor:
-        """Flat index `[n, d]` of the first value whose cumulative vote exceeds `level` `[n]`."""
-        levels = level[:, None, None].expand(*self.first.shape, 1).contiguous()
-        return self.first + torch.searchsorted(self.vote_through, levels, right=True)[..., 0]
-
-    def values_at(self, index: Tensor) -> Tensor:
-        return self.values.take(index).double()
-
-    def jumps_around(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        """The nearest levels `[n]`, below and above, at which any coordinate's quantile changes."""
-        below = self.vote_through.take(index - 1).masked_fill_(index == self.first, 0)
-        return below.amax(1), self.vote_through.take(index).amin(1)
-
-    def box(self, level: Tensor) -> tuple[Tensor, Tensor]:
-        """The least and the greatest `level`-quantile of each coordinate, both `[n, d]`."""
-        below, above = (
-            (level + shift).clamp(VOTE_TIE, 1 - VOTE_TIE) for shift in (-VOTE_TIE, VOTE_TIE)
-        )
-        return self.values_at(self.find(below)), self.values_at(self.find(above))
+_LEAST_BUCKETS = 64
 
 
 def l1_median(points: Tensor, votes: Tensor) -> Tensor:
     """The centre of the box of coordinate medians: `[n, T, d]`, float64 `[n, T]` -> `[n, d]`."""
-    lower, upper = _Quantiles(points, votes).box(votes.new_full((len(votes),), 0.5))
+    lower, upper = _box(*_in_order(points, votes), votes.new_full((len(votes), 1), 0.5))
     return lower.lerp(upper, 0.5)
 
 
@@ -50,18 +20,61 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
 
     Points `[n, T, d]` on the simplex and float64 votes `[n, T]` give `[n, d]`.
     """
-    quantiles = _Quantiles(points, votes)
-    low, high = votes.new_zeros(len(votes)), votes.new_ones(len(votes))
-    # The quantiles' sum only jumps at cumulative votes, so each bisection snaps to the next one
-    # and the search ends on the jump across 1 itself, in about log2(T d) steps.
-    while (searching := high - low > VOTE_TIE).any():
-        index = quantiles.find(((low + high) / 2).clamp_max(1 - VOTE_TIE / 2))
-        reached = quantiles.values_at(index).sum(-1) >= 1
-        previous_jump, next_jump = quantiles.jumps_around(index)
-        high = torch.where(searching & reached, previous_jump, high)
-        low = torch.where(searching & ~reached, next_jump, low)
+    values, vote_through = _in_order(points, votes)
+    # The quantiles' sum starts at that of the least values, and jumps at each cumulative vote.
+    jumps = values.roll(-1).sub_(values)
+    jumps[..., -1] = 0
+    needed = 1 - values[..., 0].sum(-1, keepdim=True)
+    level = _crossing(vote_through.flatten(1), jumps.flatten(1), needed)
 
-    lower, upper = quantiles.box(high)
+    lower, upper = _box(values, vote_through, level)
     shortfall = 1 - lower.sum(-1, keepdim=True)
     room = (upper - lower).sum(-1, keepdim=True)
     return lower.lerp(upper, torch.where(room > 0, shortfall / room, 0).clamp(0, 1))
+
+
+def _in_order(points: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each coordinate's values in order and their cumulative votes, both `[n, d, T]` in float64."""
+    n, members, d = points.shape
+    if points.is_cpu and points.dtype == torch.float32:
+        # NumPy sorts many times faster than either library finds an order. So each value becomes
+        # the high half of a float64, which sorts as it does, and carries its number in the low.
+        keys = points.new_empty(n, d, members, dtype=torch.int64).copy_(points.mT.view(torch.int32))
+        keys.bitwise_left_shift_(32).bitwise_or_(torch.arange(members, device="cpu"))
+        keys.view(torch.float64).numpy().sort()
+        values = (keys >> 32).int().view(torch.float32)
+        order = keys.bitwise_and_(2**32 - 1)
+    else:
+        values, order = points.mT.contiguous().sort()
+    return values.double(), votes.gather(1, order.flatten(1)).view_as(order).cumsum_(-1)
+
+
+def _box(values: Tensor, vote_through: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest quantile of each coordinate at `level` `[n, 1]`, both `[n, d]`."""
+    sides = torch.stack([level - VOTE_TIE, level + VOTE_TIE], -1).clamp(VOTE_TIE, 1 - VOTE_TIE)
+    sides = sides.expand(*values.shape[:2], 2).contiguous()
+    ends = values.gather(-1, torch.searchsorted(vote_through, sides, right=True))
+    return ends[..., 0], ends[..., 1]
+
+
+def _crossing(levels: Tensor, jumps: Tensor, needed: Tensor) -> Tensor:
+    """The least of the `levels` `[n, m]` at which the `jumps` so far add up to `needed` `[n, 1]`.
+
+    A histogram finds the bucket that holds it, and the search goes on among that bucket's levels.
+    """
+    while True:
+        low, high = levels.amin(1, keepdim=True), levels.amax(1, keepdim=True)
+        if (high - low <= VOTE_TIE / 2).all():
+            return high
+        n_buckets = max(_LEAST_BUCKETS, levels.shape[1] // 8)
+        buckets = (levels - low).mul_((n_buckets - 1) / (high - low).clamp_min(VOTE_TIE / 2)).long()
+        through = jumps.new_zeros(len(jumps), n_buckets).scatter_add_(1, buckets, jumps).cumsum_(1)
+        chosen = torch.searchsorted(through, needed.minimum(through[:, -1:]))
+        needed = needed - pad(through, (1, 0)).gather(1, chosen)
+
+        # Rows keep unequal numbers of levels, so the short ones repeat their last, with no jump.
+        rows, columns = (buckets == chosen).nonzero(as_tuple=True)
+        counts = rows.bincount()[:, None]
+        places = torch.arange(int(counts.max()), device=rows.device)
+        kept = columns.take(counts.cumsum(0) - counts + places.minimum(counts - 1))
+        levels, jumps = levels.gather(1, kept), jumps.gather(1, kept) * (places < counts)

@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.linalg import matrix_norm, vector_norm
-from torch.nn.functional import normalize
+from torch.linalg import matrix_norm, vecdot, vector_norm
+from torch.nn.functional import embedding_bag, normalize
 
 from gmbtorch.maths.divergences import l2
 
 _MAX_STEPS = 500
-_TOLERANCE = {torch.float32: 1e-6, torch.float64: 1e-10}
+_TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}
+_LAST_LEAP = 40  # A leap can overshoot; the plain steps after the last one always descend.
+_MOST_RATIO = 0.9
+_LEAST_REDUCTION = 3
+_LEAST_PIVOT = 1e-6
 
 
 def l2_median(points: Tensor, votes: Tensor) -> Tensor:
@@ -34,7 +38,19 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
     done; the others descend again from every member and keep the best result.
     """
     roots, votes = _roots(points), votes.to(points.dtype)
-    if points.shape[-1] <= 2:
+    _, members, d = points.shape
+    if points.dtype == torch.float32 and d >= _LEAST_REDUCTION * members:
+        centre, distances = _on_sphere_in_span(roots, votes)
+    else:
+        centre, distances = _on_sphere(roots, votes)
+    # A median that is a member is returned as given, without the rounding of root and square.
+    distance, nearest = distances.min(-1, keepdim=True)
+    return torch.where(distance == 0, _pick(points, nearest[:, 0]), centre.square())
+
+
+def _on_sphere(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
+    """The best centres, and their distances `[n, T]` from the members."""
+    if roots.shape[-1] <= 2:
         # On an arc the objective is concave between members, so one of them is optimal.
         centre = _best(roots, votes, candidates=roots)
     else:
@@ -42,9 +58,27 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
         centre, stalled = _descend(roots, votes, start, _sphere_move)
         hard = stalled | ~_is_global_on_sphere(roots, votes, centre)
         centre = _restart(roots, votes, centre, hard, _sphere_move)
-    # A median that is a member is returned as given, without the rounding of root and square.
-    distance, nearest = l2(roots, centre[:, None]).min(-1)
-    return torch.where(distance[:, None] == 0, _pick(points, nearest), centre.square())
+    return centre, l2(roots, centre[:, None])
+
+
+def _on_sphere_in_span(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
+    """`_on_sphere`, in the T dimensions that the members span.
+
+    The rows of the Gram matrix's Cholesky factor are the members' coordinates there. In float64
+    they are more exact than float32 roots, unless members coincide; those rows keep all d.
+    """
+    wide = roots.double()
+    factor, failed = torch.linalg.cholesky_ex(wide @ wide.mT)
+    flat = (failed > 0) | ~(factor.diagonal(dim1=1, dim2=2).amin(-1) > _LEAST_PIVOT)
+    if flat.all():
+        return _on_sphere(roots, votes)
+    distances = torch.ones_like(votes)
+    distances[~flat] = _on_sphere(factor.float()[~flat].contiguous(), votes[~flat])[1]
+    # At rest, a centre is the members' mean with these weights.
+    centre = normalize(_weighted_sum(roots, votes / distances.clamp_min(1e-12)), dim=-1)
+    if flat.any():
+        centre[flat], distances[flat] = _on_sphere(roots[flat], votes[flat])
+    return centre, distances
 
 
 def l2_residual(points: Tensor, votes: Tensor, median: Tensor) -> Tensor:
@@ -112,23 +146,35 @@ def _descend(points: Tensor, votes: Tensor, centre: Tensor, move: _Move) -> tupl
     result = centre.clone()
     rows = torch.arange(len(points), device=points.device)
     moving = torch.ones_like(rows, dtype=torch.bool)
-    for _ in range(_MAX_STEPS):
+    last = centre
+    for count in range(1, _MAX_STEPS + 1):
         anchor = _anchor(points, votes, centre)
         moved = torch.where(moving[:, None], move(anchor), centre)
-        step, centre = l2(moved, centre), moved
+        change, centre = moved - centre, moved
+        step = vector_norm(change, dim=-1)
         moving = step * anchor.stiffness[:, 0] > tolerance
         moving &= step > rounding * vector_norm(centre, dim=-1)
         remaining = int(moving.count_nonzero())
         if remaining == 0:
             break
+        if count % 2 == 0 and count <= _LAST_LEAP:
+            centre = centre + moving[:, None] * _leap(last, change)
+        last = change
         if remaining <= len(rows) // 2:  # Dropping rows copies the rest: wait until it pays.
             result[rows] = centre
             kept = moving.nonzero()[:, 0]
-            points, votes, centre, rows, moving = (
-                tensor.index_select(0, kept) for tensor in (points, votes, centre, rows, moving)
+            points, votes, centre, last, rows, moving = (
+                t.index_select(0, kept) for t in (points, votes, centre, last, rows, moving)
             )
     result[rows] = centre
     return result, moving.new_zeros(len(result)).index_put_((rows,), moving)
+
+
+def _leap(last: Tensor, change: Tensor) -> Tensor:
+    """The sum of all further steps, if they went on shrinking as from `last` to `change`."""
+    ratio = vecdot(last, change) / vecdot(last, last)
+    ratio = ratio.nan_to_num(0).clamp(0, _MOST_RATIO)[:, None]
+    return change * (ratio / (1 - ratio))
 
 
 def _restart(points: Tensor, votes: Tensor, centre: Tensor, hard: Tensor, move: _Move) -> Tensor:
@@ -197,7 +243,9 @@ def _tangent(vector: Tensor, unit: Tensor) -> Tensor:
 
 
 def _weighted_sum(points: Tensor, weights: Tensor) -> Tensor:
-    return (weights[:, None] @ points)[:, 0]
+    # On small matrices, a batched product takes up to ten times as long.
+    members = torch.arange(weights.numel(), device=points.device).view(weights.shape)
+    return embedding_bag(members, points.flatten(0, 1), mode="sum", per_sample_weights=weights)
 
 
 def _pick(points: Tensor, index: Tensor) -> Tensor:

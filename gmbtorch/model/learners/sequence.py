@@ -35,7 +35,7 @@ class SeasonalMLP(nn.Module):
         horizon: int,
         season: int = 1,
         width: int = 192,
-        dropout: float = 0.1,
+        dropout: float = 0.2,
     ) -> None:
         super().__init__()
         self.context, self.horizon = context, horizon

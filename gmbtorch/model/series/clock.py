@@ -11,7 +11,7 @@ from pandas.tseries.frequencies import to_offset
 
 _DAY, _WEEK, _YEAR = (pd.Timedelta(days=days) for days in (1, 7, 365.2425))
 _PERIODS = {"day": _DAY, "week": _WEEK, "year": _YEAR}
-_LEAST_CYCLES = 1.5  # With fewer, a phase would only name the date.
+_LEAST_CYCLES = 2  # With fewer, a phase would only name the date.
 _LONGEST_SEASON = 750
 _MOST_STEPS = 50_000_000
 
