@@ -45,7 +45,7 @@ def _score_table(model: GeoMedEstimator, options: Namespace) -> dict[str, object
 
     targets = model.target_names_
     is_text = isinstance(model, GeoMedClassifier) and model.classes_.dtype.kind in "OU"
-    table = read_for(model, options.data, options, parsed=[] if is_text else targets)
+    (table,) = read_for(model, options.data, options, parsed=[] if is_text else targets)
     require_columns(table, targets, options.data)
     rows = as_sample(table.drop(columns=targets), table[targets])
     scores = held_out_scores(model, rows, rows)
@@ -55,7 +55,8 @@ def _score_table(model: GeoMedEstimator, options: Namespace) -> dict[str, object
 
 def _score_series(model: GeoMedForecaster, options: Namespace) -> dict[str, object]:
     n_windows = _TEST_WINDOWS if options.n_windows is None else options.n_windows
-    result = model.backtest(read_for(model, options.data, options), n_windows, refit=False)
+    (table,) = read_for(model, options.data, options)
+    result = model.backtest(table, n_windows, refit=False)
     result = result.up_to(options.horizon or model.horizon)
     by_step = result.by_step
     print_scores("By step", by_step.set_axis(by_step.columns.map(": ".join), axis=1))

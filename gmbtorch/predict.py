@@ -1,6 +1,6 @@
 """Write a saved model's forecasts: for the rows of a table in their order, or for series."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import torch
@@ -38,26 +38,29 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise ValueError(f"forecasts are written as CSV, so --out cannot be {out.suffix}")
 
     model = open_model(options, series_only=["future", "plot"])
-    table = read_for(model, options.data, options)
     if isinstance(model, GeoMedForecaster):
-        forecasts = _forecast_series(model, table, options)
+        n_rows = write_table(_forecast_series(model, options), out)
     else:
+        n_rows = write_table(_forecast_table(model, options), out)
+    console.print(f"Wrote {n_rows} forecasts to {out}", soft_wrap=True)
+
+
+def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.DataFrame]:
+    """A chunk at a time, so that the file may be larger than memory."""
+    for table in read_for(model, options.data, options, whole=False):
         require_columns(table, options.keep, options.data)
-        named = hasattr(model, "feature_names_in_")
-        features = table if named else table.drop(columns=options.keep)
-        forecasts = pd.concat(
-            [table[options.keep], _forecast(model, features, options.quantiles)], axis=1
+        features = (
+            table if hasattr(model, "feature_names_in_") else table.drop(columns=options.keep)
         )
-    write_table(forecasts, out)
-    console.print(f"Wrote {len(forecasts)} forecasts to {out}", soft_wrap=True)
+        kept = table[options.keep].reset_index(drop=True)
+        yield pd.concat([kept, _forecast(model, features, options.quantiles)], axis=1)
 
 
-def _forecast_series(
-    model: GeoMedForecaster, history: pd.DataFrame, options: Namespace
-) -> pd.DataFrame:
+def _forecast_series(model: GeoMedForecaster, options: Namespace) -> pd.DataFrame:
     if set(options.keep) - {model.id_column, model.time_column}:
         raise ValueError("--keep is for tables: forecasts of series have their id and time")
-    future = read_for(model, options.future, options) if options.future else None
+    (history,) = read_for(model, options.data, options)
+    (future,) = read_for(model, options.future, options) if options.future else [None]
     forecasts = model.predict(history, options.quantiles, future)
     if options.plot:
         from gmbtorch.plots import fan_chart  # A slow import.

@@ -1,19 +1,22 @@
 """What predict and evaluate share: a saved model, and files read as that model needs them."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.console import new_parser
-from gmbtorch.commands.tables import ReadOptions, read_table, require_columns
+from gmbtorch.commands.tables import ReadOptions, read_chunks, require_columns
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import load
 from gmbtorch.estimators.options import resolve_accelerator
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model.storage import model_file
+
+_CHUNK_CELLS = 2**20
 
 Model = GeoMedEstimator | GeoMedForecaster
 
@@ -41,20 +44,19 @@ def open_model(options: Namespace, series_only: Sequence[str]) -> Model:
 
 
 def read_for(
-    model: Model, source: str, options: Namespace, parsed: Sequence[str] = ()
-) -> pd.DataFrame:
-    """The file, with the model's numbers and dates and the `parsed` columns read as such."""
-    typed = [name for name, column in model.encoder_.columns.items() if column.kind != "category"]
+    model: Model, source: str, options: Namespace, parsed: Sequence[str] = (), whole: bool = True
+) -> Iterator[pd.DataFrame]:
+    """The file, `whole` or in chunks. The model's numbers and dates are parsed, and `parsed` too."""
+    columns, reading = model.encoder_.columns, ReadOptions(**options.read)
+    typed = {*parsed, *(name for name, column in columns.items() if column.kind != "category")}
     if isinstance(model, GeoMedForecaster):
-        typed += [model.time_column, model.target_column]
-    elif not hasattr(model, "feature_names_in_"):
-        return read_table(source, ReadOptions(**options.read), lambda _: False)
-    table = read_table(
-        source, ReadOptions(**options.read), lambda name: name not in {*typed, *parsed}
-    )
-    if isinstance(model, GeoMedEstimator):
-        require_columns(table, list(model.encoder_.columns), source)
-    return table
+        typed |= {model.time_column, model.target_column}
+    named = isinstance(model, GeoMedForecaster) or hasattr(model, "feature_names_in_")
+    n_rows = sys.maxsize if whole else _CHUNK_CELLS // max(len(columns), 16)
+    for table in read_chunks(source, reading, lambda name: named and name not in typed, n_rows):
+        if named and isinstance(model, GeoMedEstimator):
+            require_columns(table, list(columns), source)
+        yield table
 
 
 def output_path(name: str, options: Namespace) -> Path:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from gmbtorch.estimators.inputs import Sample, as_matrix
+from gmbtorch.estimators.inputs import Sample
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model import metrics
+from gmbtorch.model.columns import as_matrix
 from gmbtorch.model.targets import Distributions, Labels, Outcomes, Target, Vectors
 
 _CHUNK_ROWS = 8192

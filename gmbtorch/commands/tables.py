@@ -3,15 +3,19 @@
 import glob
 import gzip
 import re
+import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
@@ -21,6 +25,9 @@ from gmbtorch.model.storage import replacing
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+$)[-+=@\t\r]")
+_VECTOR_ROWS = 2048  # DuckDB fetches whole vectors.
+
+IsText = Callable[[str], bool]
 
 
 @dataclass
@@ -57,13 +64,46 @@ class ReadOptions:
         return numbers.dropna().astype(float).tolist()
 
 
-def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]) -> pd.DataFrame:
+def read_table(source: str, options: ReadOptions, is_text: IsText) -> pd.DataFrame:
     """A built-in table, or a CSV, TSV, gzip, Parquet or xlsx file with a header.
 
     Columns whose name passes `is_text` stay as they are written.
     """
+    (table,) = read_chunks(source, options, is_text, n_rows=sys.maxsize)
+    return table
+
+
+def read_chunks(
+    source: str, options: ReadOptions, is_text: IsText, n_rows: int
+) -> Iterator[pd.DataFrame]:
+    """`read_table`, about `n_rows` at a time. A workbook comes whole.
+
+    Some faults only show at the end of the file, so keep no result until then.
+    """
+    blank: list[pd.DataFrame] = []
+    empty = True
+    for table in _raw_chunks(source, options, is_text, n_rows):
+        if markers := options.missing_numbers():
+            table = table.mask(table.isin(markers))
+        table = table.rename(columns=lambda name: str(name).strip())
+        # Spreadsheets save empty rows below the data.
+        filled = np.flatnonzero((table.notna() & ~table.isin([""])).any(axis=1))
+        end = filled[-1] + 1 if len(filled) else 0
+        if end:
+            yield from blank
+            yield table[:end]
+            blank, empty = [], False
+        blank += [table[end:]] if end < len(table) else []
+    if empty:
+        raise ValueError(f"{source} has no rows")
+
+
+def _raw_chunks(
+    source: str, options: ReadOptions, is_text: IsText, n_rows: int
+) -> Iterator[pd.DataFrame]:
     if source in DATASETS:
-        return DATASETS[source]()
+        yield DATASETS[source]()
+        return
     path = Path(source).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{source} is not a file, nor one of {list(DATASETS)}")
@@ -73,7 +113,7 @@ def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]
         raise ValueError(f"cannot read {path.suffix} workbooks: save {source} as xlsx or CSV")
     readers = {".xlsx": _read_workbook, ".parquet": _read_parquet}
     try:
-        table = readers.get(path.suffix.lower(), _read_text)(path, options, is_text)
+        yield from readers.get(path.suffix.lower(), _read_text)(path, options, is_text, n_rows)
     except UnicodeError as error:
         raise ValueError(
             f"{source} is not {options.encoding} text: set --read.encoding, "
@@ -84,23 +124,20 @@ def read_table(source: str, options: ReadOptions, is_text: Callable[[str], bool]
             raise _uneven_rows(path) from error
         cause = " ".join(str(error).partition("\n\n")[0].partition("Possible")[0].split())
         raise ValueError(f"cannot read {source}: {cause}") from error
-    if markers := options.missing_numbers():
-        table = table.mask(table.isin(markers))
-    # Spreadsheets save empty rows below the data.
-    last = table.replace("", None).last_valid_index()
-    if last is None:
-        raise ValueError(f"{source} has no rows")
-    return table.loc[:last].rename(columns=lambda name: str(name).strip())
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """A CSV file, in which text that looks like a formula is marked as text."""
-    table = table.rename(columns=_as_text)
-    for position, (_, column) in enumerate(table.items()):
-        if column.dtype.kind == "O":
-            table.isetitem(position, column.map(_as_text).array)
+def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
+    """A CSV file, in which text that looks like a formula is marked as text. Counts its rows."""
+    n_rows = 0
     with replacing(path) as scratch:
-        table.to_csv(scratch, index=False)
+        for chunk in [table] if isinstance(table, pd.DataFrame) else table:
+            chunk = chunk.rename(columns=_as_text)
+            for position, (_, column) in enumerate(chunk.items()):
+                if column.dtype.kind == "O":
+                    chunk.isetitem(position, column.map(_as_text).array)
+            chunk.to_csv(scratch, index=False, header=not n_rows, mode="a")
+            n_rows += len(chunk)
+    return n_rows
 
 
 def require_columns(table: pd.DataFrame, names: list[str], source: str, option: str = "") -> None:
@@ -129,14 +166,20 @@ def _connect() -> duckdb.DuckDBPyConnection:
     return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
 
-def _read_parquet(path: Path, *_: Any) -> pd.DataFrame:
+def _fetch(result: duckdb.DuckDBPyConnection, n_rows: int) -> Iterator[pd.DataFrame]:
+    while len(chunk := result.fetch_df_chunk(max(1, n_rows // _VECTOR_ROWS))):
+        yield chunk
+
+
+def _read_parquet(path: Path, _: ReadOptions, __: IsText, n_rows: int) -> Iterator[pd.DataFrame]:
     with _connect() as connection:
-        return connection.read_parquet(glob.escape(str(path)), hive_partitioning=False).df()
+        query = "SELECT * FROM read_parquet(?, hive_partitioning = false)"
+        yield from _fetch(connection.execute(query, [glob.escape(str(path))]), n_rows)
 
 
 def _read_workbook(
-    path: Path, options: ReadOptions, is_text: Callable[[str], bool]
-) -> pd.DataFrame:
+    path: Path, options: ReadOptions, is_text: IsText, _: int
+) -> Iterator[pd.DataFrame]:
     table = pd.read_excel(
         path,
         options.sheet,
@@ -149,10 +192,12 @@ def _read_workbook(
         cleaned = column.mask(column.astype(str).isin(options.missing))
         if not is_text(str(name).strip()) and kind_of(cleaned) != "category":
             table[name] = cleaned.infer_objects()
-    return table
+    yield table
 
 
-def _read_text(path: Path, options: ReadOptions, is_text: Callable[[str], bool]) -> pd.DataFrame:
+def _read_text(
+    path: Path, options: ReadOptions, is_text: IsText, n_rows: int
+) -> Iterator[pd.DataFrame]:
     layout = {
         "header": True,
         "sample_size": -1,
@@ -168,28 +213,68 @@ def _read_text(path: Path, options: ReadOptions, is_text: Callable[[str], bool])
         "timestampformat": options.date_format,
         "nullstr": ["", *options.missing],
     }
-    with _as_utf8(path, options.encoding) as file, _connect() as connection:
+    with _as_utf8(path, options.encoding) as file:
 
-        def read(columns: str, **settings: Any) -> pd.DataFrame:
+        def read(columns: str, **settings: Any) -> Iterator[pd.DataFrame]:
             given = {name: value for name, value in settings.items() if value is not None}
             arguments = "".join(f", {name} = ${name}" for name in given)
             query = f"SELECT {columns} FROM read_csv($file{arguments})"
-            return connection.execute(query, {"file": file, **given}).df()
+            with _connect() as connection:
+                result = connection.execute(query, {"file": file, **given})
+                if (
+                    len(result.description) == 1
+                    and re.search("[,;\t|]", result.description[0][0])
+                    and columns == "*"
+                ):
+                    raise _uneven_rows(path)
+                yield from _fetch(result, n_rows)
 
-        table = read("*", **layout, **spelling)
-        if table.shape[1] == 1 and re.search("[,;\t|]", table.columns[0]):
-            raise _uneven_rows(path)
+        chunks = read("*", **layout, **spelling)
+        if (first := next(chunks, None)) is None:
+            return
         # All but the numbers are read again as written: in text, NA may be Namibia.
         positions = {
             name: f"#{position}"
-            for position, (name, column) in enumerate(table.items(), start=1)
+            for position, (name, column) in enumerate(first.items(), start=1)
             if column.dtype.kind not in "iuf" or is_text(str(name).strip())
         }
-        written = read(", ".join(positions.values()) or "#1", **layout, all_varchar=True)
-    for name in positions:
-        if is_text(str(name).strip()) or not _is_parsed(table[name], written[name], options):
-            table[name] = written[name]
-    return table
+        texts = read(", ".join(positions.values()), **layout, all_varchar=True) if positions else ()
+        orders = defaultdict[str, _DateOrder](_DateOrder)
+        for table, written in zip_longest(chain([first], chunks), texts):
+            for name in map(str, positions):
+                kept = is_text(name.strip())
+                if not kept and table[name].dtype.kind == "M" and not options.date_format:
+                    orders[name].observe(table[name], written[name])
+                if kept or not _is_parsed(table[name], written[name], options):
+                    table[name] = written[name]
+            yield table
+    if unclear := [name for name, order in orders.items() if order.is_unclear]:
+        raise ValueError(
+            f"the dates in column {unclear[0]!r} can be read in more than one order: "
+            "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
+        )
+
+
+@dataclass
+class _DateOrder:
+    """What a column's dates say about the order of day, month and year that DuckDB chose."""
+
+    year_last: bool = False
+    short_year: bool = False
+    late_day: bool = False
+    swap_matters: bool = False
+
+    def observe(self, parsed: pd.Series, written: pd.Series) -> None:
+        year = written.str.extract(r"^\s*\d\d?[-/. ]\d\d?[-/. ](\d+)", expand=False).dropna()
+        dates = parsed.dropna().dt
+        self.year_last |= len(year) > 0
+        self.short_year |= bool((year.str.len() < 4).any())
+        self.late_day |= bool((dates.day > 12).any())
+        self.swap_matters |= bool((dates.day != dates.month).any())
+
+    @property
+    def is_unclear(self) -> bool:
+        return self.short_year or (self.year_last and self.swap_matters and not self.late_day)
 
 
 @contextmanager
@@ -206,16 +291,8 @@ def _as_utf8(path: Path, encoding: str) -> Iterator[str]:
 def _is_parsed(parsed: pd.Series, written: pd.Series, options: ReadOptions) -> bool:
     """Whether to keep the column as DuckDB parsed it. Raises where DuckDB had to guess."""
     if parsed.dtype.kind == "M":
-        year = written.str.extract(r"^\s*\d\d?[-/. ]\d\d?[-/. ](\d+)", expand=False).dropna()
-        dates = parsed.dropna().dt
-        swappable = (dates.day <= 12).all() and (dates.day != dates.month).any()
-        if len(year) and (swappable or year.str.len().min() < 4) and not options.date_format:
-            raise ValueError(
-                f"the dates in column {parsed.name!r} can be read in more than one order: "
-                "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
-            )
         # Offsets stay as they are written, since DuckDB would turn them all to UTC.
-        return dates.tz is None or options.date_format is not None
+        return parsed.dt.tz is None or options.date_format is not None
     if kind_of(written.mask(parsed.isna())) == "category":
         return infer_dtype(parsed) == "time"
     if options.decimal == ",":  # Then a dot could be either a decimal mark or for thousands.

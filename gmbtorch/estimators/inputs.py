@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gmbtorch.model.columns import as_numbers
 from gmbtorch.training.checks import check_weights
 
 
@@ -67,10 +66,6 @@ def refuse_leak(sample: Sample) -> None:
     for name in [] if are_numbered(names) else names:
         if name in sample.X.columns and sample.X[name].array.equals(sample.y[name].array):
             raise ValueError(f"X still has the target column {name!r}: drop it")
-
-
-def as_matrix(table: pd.DataFrame) -> NDArray[np.float64]:
-    return np.column_stack([as_numbers(column) for _, column in table.items()])
 
 
 def as_sample(

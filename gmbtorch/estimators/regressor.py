@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from torch import Tensor
 
-from gmbtorch.estimators.inputs import as_matrix
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model.binning import Bounds
+from gmbtorch.model.columns import as_matrix
 from gmbtorch.model.distribution import BinnedDistribution
 from gmbtorch.model.targets import Outcomes, Target
 

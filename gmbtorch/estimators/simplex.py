@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gmbtorch.estimators.inputs import as_matrix
 from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.model.columns import as_matrix
 from gmbtorch.model.targets import Distributions, Target
 
 

@@ -15,7 +15,6 @@ from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.inputs import (
     Sample,
     are_numbered,
-    as_matrix,
     as_sample,
     as_table,
     match_columns,
@@ -23,6 +22,7 @@ from gmbtorch.estimators.inputs import (
 )
 from gmbtorch.maths.conformal import conformal_quantile
 from gmbtorch.model.blueprint import State
+from gmbtorch.model.columns import as_matrix
 from gmbtorch.model.features import TableEncoder
 from gmbtorch.model.storage import PathLike
 from gmbtorch.model.targets import Target

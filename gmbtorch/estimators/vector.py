@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from gmbtorch.estimators.inputs import as_matrix
 from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.model.columns import as_matrix
 from gmbtorch.model.targets import Target, Vectors
 
 

@@ -59,6 +59,15 @@ def as_numbers(column: pd.Series) -> NDArray[np.float64]:
     return values
 
 
+def as_matrix(table: pd.DataFrame) -> NDArray[np.float64]:
+    """`as_numbers` of each column, `[n, columns]`."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(table.dtypes)):
+        values = table.to_numpy(np.float64, copy=True)
+        if not np.isinf(values).any():
+            return values
+    return np.column_stack([as_numbers(column) for _, column in table.items()])
+
+
 def as_dates(column: pd.Series, zone: str | None) -> pd.Series:
     """Timestamps without a zone; those that had one, as the clock showed them in `zone`."""
     if isinstance(column.dtype, pd.PeriodDtype):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gmbtorch.model.columns import Kind, as_dates, as_labels, as_numbers, kind_of
+from gmbtorch.model.columns import Kind, as_dates, as_labels, as_matrix, as_numbers, kind_of
 
 Matrix = NDArray[np.floating]
 
@@ -53,14 +53,23 @@ class NumberEncoder:
         return cls(centre, deviation, len(present) < len(values), log)
 
     def __call__(self, column: pd.Series) -> Matrix:
-        values = as_numbers(column)
-        missing = np.isnan(values) | np.isin(values, self.missing_markers)
-        standard = [(values - self.centre) / (self.scale or np.inf)]
-        if self.log:
-            least, centre, scale = self.log
-            standard.append((np.log(np.maximum(values, least / 2)) - centre) / scale)
-        squashed = np.where(missing[:, None], 0, 3 * np.arcsinh(np.column_stack(standard) / 3))
-        return np.column_stack([squashed, missing]) if self.flag_missing else squashed
+        return _encode_numbers([self], as_numbers(column)[:, None])[0]
+
+
+def _encode_numbers(encoders: list[NumberEncoder], values: Matrix) -> tuple[Matrix, list[int]]:
+    """The features of all the columns `[n, k]` at once, and the column that each is of."""
+    missing = np.isnan(values)
+    for place, encoder in enumerate(encoders):
+        if encoder.missing_markers:
+            missing[:, place] |= np.isin(values[:, place], encoder.missing_markers)
+    logged = [place for place, encoder in enumerate(encoders) if encoder.log]
+    flagged = [place for place, encoder in enumerate(encoders) if encoder.flag_missing]
+    least, log_centres, log_scales = np.reshape([e.log for e in encoders if e.log], (-1, 3)).T
+    plain = (values - [e.centre for e in encoders]) / [e.scale or np.inf for e in encoders]
+    logs = (np.log(np.maximum(values[:, logged], least / 2)) - log_centres) / log_scales
+    places = [*range(len(encoders)), *logged]
+    squashed = np.where(missing[:, places], 0, 3 * np.arcsinh(np.hstack([plain, logs]) / 3))
+    return np.hstack([squashed, missing[:, flagged]]), places + flagged
 
 
 @dataclass
@@ -136,8 +145,17 @@ class TableEncoder:
 
     def __call__(self, table: pd.DataFrame) -> NDArray[np.float32]:
         """`[n, features]`."""
-        blocks = [encode(table[name]) for name, encode in self.columns.items()]
-        return np.concatenate([np.empty((len(table), 0)), *blocks], axis=1, dtype=np.float32)
+        numbers = {name: e for name, e in self.columns.items() if isinstance(e, NumberEncoder)}
+        names = list(numbers)
+        block, places = _encode_numbers(list(numbers.values()), as_matrix(table[names]))
+        blocks, owners = [block], [names[place] for place in places]
+        for name, encode in self.columns.items():
+            if name not in numbers:
+                blocks.append(encode(table[name]))
+                owners += [name] * blocks[-1].shape[1]
+        position = {name: place for place, name in enumerate(self.columns)}
+        order = np.argsort([position[name] for name in owners], kind="stable")
+        return np.concatenate(blocks, axis=1, dtype=np.float32).take(order, axis=1)
 
     def remember_missing(self, markers: list[float]) -> None:
         """Take these numbers as missing from now on, as they were in the training file."""

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from support import shares, waves
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
+from gmbtorch.commands import saved
 from gmbtorch.commands.datasets import queue
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
@@ -56,6 +58,34 @@ def test_train_then_predict(shop):
     run(evaluate, "--model run --data shop.csv --json scores.json")
     scores = json.loads(Path("scores.json").read_text())["scores"]
     assert scores["model"]["CRPS"] == pytest.approx(model.predict_dist(X).crps(y).mean())
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet"])
+def test_predict_streams_a_file_and_gives_the_whole_files_result(
+    regressor, shop, monkeypatch, name
+):
+    regressor.save("run")
+    rows = pd.concat([shop[0]] * 9, ignore_index=True).assign(
+        id=lambda t: "r" + t.index.astype(str)
+    )
+    rows.loc[:4500, "day"] = pd.Timestamp("2020-02-03")  # Only the last chunk shows the order.
+    rows = (
+        rows.astype({"open": object})
+        .reindex(rows.index.delete(slice(2040, 2050)))
+        .reindex(rows.index)
+    )
+    rows.to_csv("rows.csv", index=False, date_format="%d/%m/%Y")
+    duckdb.sql("COPY (FROM 'rows.csv') TO 'rows.parquet'")
+    sizes, forecast = [], predict._forecast
+    monkeypatch.setattr(saved, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(
+        predict, "_forecast", lambda m, t, q: sizes.append(len(t)) or forecast(m, t, q)
+    )
+    run(predict, f"--model run --data {name} --out forecast.csv.gz --keep id")
+    found = pd.read_csv("forecast.csv.gz")
+    assert max(sizes) <= 2048
+    assert found.id.equals(rows.id)
+    np.testing.assert_allclose(found["mean"], regressor.predict(rows), atol=1e-4)
 
 
 def test_the_model_remembers_a_number_that_marks_a_gap(shop):
