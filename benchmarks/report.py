@@ -4,11 +4,17 @@ import sys
 import timeit
 
 import pandas as pd
+import torch
 
 
 def best_seconds(function, repeats=3):
-    function()
-    return min(timeit.repeat(function, number=1, repeat=repeats))
+    def finish():
+        function()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    finish()
+    return min(timeit.repeat(finish, number=1, repeat=repeats))
 
 
 def logged(record):
