@@ -88,7 +88,7 @@ def prediction(options):
     def command(arguments):
         def run():
             subprocess.run(
-                [sys.executable, *arguments], cwd=folder, check=True, capture_output=True
+                [sys.executable, *arguments.split()], cwd=folder, check=True, capture_output=True
             )
 
         return best_seconds(run, repeats=1)
@@ -99,14 +99,13 @@ def prediction(options):
         print_table("Prediction of 99 quantiles", rows)
         X_new.assign(y=y_new).to_csv(folder / "large.csv", index=False)
         X_new[:1].to_csv(folder / "one.csv", index=False)
-        predict = "-m gmbtorch.predict --model balanced --out out.csv --data"
         commands = {
-            "import torch": ["-c", "import torch"],
-            "import ngboost": ["-c", "import ngboost"],
-            "train --help": ["-m", "gmbtorch.train", "--help"],
-            "predict, one row": f"{predict} one.csv".split(),
-            "predict, 50,000 rows": f"{predict} large.csv".split(),
-            "evaluate, 50,000 rows": "-m gmbtorch.evaluate --model balanced --data large.csv".split(),  # noqa: SIM905
+            "import torch": "-c __import__('torch')",
+            "import ngboost": "-c __import__('ngboost')",
+            "train --help": "-m gmbtorch.train --help",
+            "predict, one row": "-m gmbtorch.predict --model balanced --data one.csv --out o.csv",
+            "predict, all": "-m gmbtorch.predict --model balanced --data large.csv --out o.csv",
+            "evaluate, all": "-m gmbtorch.evaluate --model balanced --data large.csv",
         }
         print_table("Commands", [{"command": k, "s": command(v)} for k, v in commands.items()])
 

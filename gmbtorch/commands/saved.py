@@ -46,7 +46,7 @@ def open_model(options: Namespace, series_only: Sequence[str]) -> Model:
 def read_for(
     model: Model, source: str, options: Namespace, parsed: Sequence[str] = (), whole: bool = True
 ) -> Iterator[pd.DataFrame]:
-    """The file, `whole` or in chunks. The model's numbers and dates are parsed, and `parsed` too."""
+    """The file, `whole` or in chunks. All is text but `parsed` and the model's typed columns."""
     columns, reading = model.encoder_.columns, ReadOptions(**options.read)
     typed = {*parsed, *(name for name, column in columns.items() if column.kind != "category")}
     if isinstance(model, GeoMedForecaster):

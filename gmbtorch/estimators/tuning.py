@@ -12,6 +12,7 @@ from gmbtorch.model.targets import Target
 from gmbtorch.training.data import default_batch_size, default_steps
 
 _LEAST_PILOT_ROWS = 100
+_AMPLE_ROWS = 2000
 _WIDE_TABLE = 50
 _BANDWIDTHS = 0.1, 5.0
 # Shares of the variation that a pilot leaves unexplained.
@@ -77,7 +78,7 @@ def tune(
     preset, factory = PRESETS[given.preset], given.blueprint().factory
     options = _sized(given, preset, x)
     if not (preset.pilots and factory in NETWORKS and len(x) >= _LEAST_PILOT_ROWS):
-        return _MEDIUM.apply(options)
+        return (_LIGHT if len(x) >= _AMPLE_ROWS else _MEDIUM).apply(options)
 
     best = pilot(_MEDIUM.apply(options))
     if factory is PeriodicMLP and x.shape[1] >= _WIDE_TABLE and (used := screen()):

@@ -23,7 +23,7 @@ def fit_quietly(
     resume_from: Path | None,
     options: dict[str, Any],
 ) -> torch.device:
-    """Run `trainer.fit` with these `options` of a `Trainer`, and return the device that it ran on."""
+    """Run `trainer.fit` with these `options` of a `Trainer`. Returns the device that it ran on."""
     alone = options["strategy"] == "auto"
     levels = {
         log: log.level for log in map(logging.getLogger, ["lightning.pytorch", "lightning.fabric"])

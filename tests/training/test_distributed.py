@@ -79,7 +79,8 @@ def test_the_train_command_writes_the_same_one_model_by_itself_and_under_torchru
         "x,y\n" + "".join(f"{a},{b}\n" for a, b in zip(X[:, 0], y, strict=True))
     )
     train = "-m gmbtorch.train --data line.csv --target y --steps_per_round 20 --n_rounds 2"
-    torchrun = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    loopback = "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 {loopback}"
     for command in (f"{train} --devices 2 --out own", f"{torchrun} {train} --out launched"):
         done = python(*command.split(), "--accelerator", "cpu", cwd=tmp_path)
         assert done.returncode == 0, done.stderr

@@ -1,5 +1,7 @@
 import signal
+import weakref
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -7,7 +9,7 @@ from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.datasets import load_digits
-from support import Interrupt, NoTraining, Tiny, boost, new_trainer, share_data
+from support import Interrupt, NoTraining, Tiny, boost, new_trainer, share_data, shares
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -118,6 +120,40 @@ def test_a_factory_that_reuses_a_module_still_gives_separate_members():
     shared = Tiny(3, 4)
     first, second = boost(learner=lambda **_: shared, n_rounds=2).ensemble.members
     assert not first[0].weight.equal(second[0].weight)
+
+
+def test_a_memory_mapped_dataset_is_only_ever_read_a_batch_at_a_time(tmp_path):
+    X, P = shares(2000)
+    np.save(tmp_path / "x.npy", X.astype(np.float32))
+    alive, most = weakref.WeakSet(), 0
+
+    class Mapped(torch.utils.data.Dataset):
+        x = np.load(tmp_path / "x.npy", mmap_mode="r")
+
+        def __len__(self):
+            return len(self.x)
+
+        def __getitem__(self, row):
+            return torch.tensor(self.x[row]), P[row]
+
+    class Watched(Tiny):
+        def forward(self, x):
+            nonlocal most
+            alive.add(x)
+            most = max(most, sum(map(len, alive)))
+            return super().forward(x)
+
+    mapped = boost(gmb.BoostingData(Mapped(), batch_size=50, steps_per_round=40), Watched)
+    assert most <= 150
+    assert mapped.history[-1]["mean_divergence"] < 0.2
+
+
+def test_stored_validation_points_keep_to_their_budget(monkeypatch):
+    monkeypatch.setattr("gmbtorch.training.validation._MOST_STORED_NUMBERS", 500)
+    booster = boost(patience=None)
+    stored = booster.state_dict()["ledger"]["validation_points"]
+    assert 400 < sum(points.numel() for points in stored) <= 500
+    assert booster.history[-1]["validation_score"] < 0.2
 
 
 def test_mixed_precision_trains():
