@@ -1,5 +1,11 @@
 # Emulate a queue: from its rates and sizes, predict the exact distribution of its length.
-# The pilot fits find no noise, so members start warm and the hard rows gain weight fast.
+# The target has no noise, so members start warm and the hard rows gain weight fast.
 data: builtin:queue
 target: ["p_*"]
+n_rounds: 9
+shrinkage: 1.5
+start: warm
+monitor: tail
+weight_decay: 0.0
+learner_args: {activation: silu, dropout: 0.0, n_branches: 2}
 out: runs/queue
