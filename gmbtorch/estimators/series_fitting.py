@@ -60,10 +60,12 @@ def _sized(options: EstimatorOptions, windowing: Windowing, n_windows: int) -> E
         if learner.factory is not SeasonalMLP:
             raise ValueError(f"learner {learner.name} is for tables, and cannot read series")
         shape = {name: getattr(windowing, name) for name in ("context", "horizon", "season")}
+    # Windows overlap, so a few dozen are soon memorised.
+    steps = min(default_steps(n_windows), 10 + n_windows // 2)
     options = options.filled(
         n_rounds=preset.n_rounds,
         batch_size=_BATCH_WINDOWS,
-        steps_per_round=round(preset.effort * default_steps(n_windows)),
+        steps_per_round=round(preset.effort * steps),
         learning_rate=_LEARNING_RATE,
         learner_args=shape,
     )

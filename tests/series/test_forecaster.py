@@ -84,6 +84,14 @@ def test_a_trend_goes_on_past_the_values_of_training():
     np.testing.assert_allclose(model.predict(single(y[:300]))["mean"], y[300:], atol=4, rtol=0)
 
 
+def test_a_wild_value_in_training_or_in_the_context_does_little_harm():
+    clean, frame = waves(2, 200), waves(2, 200)
+    frame.loc[[60, 190, 399], "y"] = 1e9, -1e7, 1e7
+    found = forecaster(steps_per_round=100).fit(frame).predict(frame)
+    level = clean.groupby("unique_id").y.mean().repeat(7).to_numpy()[:, None]
+    np.testing.assert_allclose(found[["mean", "q0.1", "q0.9"]] / level, 1, atol=1)
+
+
 def test_counts_with_long_runs_of_zeros_stay_counts():
     rng, frame = np.random.default_rng(0), waves(8)
     frame["y"] = rng.poisson(3, 1600) * (rng.random(1600) < 0.2) * (np.arange(1600) % 400 < 300)
@@ -94,7 +102,7 @@ def test_counts_with_long_runs_of_zeros_stay_counts():
         assert values.equal(values.round())
     assert law.point_mass(0)[::2].mean() == pytest.approx(0.81, abs=0.08)
     assert law.mean[::2].mean() == pytest.approx(0.6, abs=0.25)
-    assert law.mean[1::2].max() < 0.2
+    assert law.point_mass(0)[1::2].mean() > 0.88
 
 
 def test_inferred_bounds_hold_until_a_history_breaks_them():

@@ -125,7 +125,7 @@ def test_a_factory_that_reuses_a_module_still_gives_separate_members():
 def test_a_memory_mapped_dataset_is_only_ever_read_a_batch_at_a_time(tmp_path):
     X, P = shares(2000)
     np.save(tmp_path / "x.npy", X.astype(np.float32))
-    alive, most = weakref.WeakSet(), 0
+    alive, most = weakref.WeakValueDictionary(), 0
 
     class Mapped(torch.utils.data.Dataset):
         x = np.load(tmp_path / "x.npy", mmap_mode="r")
@@ -139,8 +139,8 @@ def test_a_memory_mapped_dataset_is_only_ever_read_a_batch_at_a_time(tmp_path):
     class Watched(Tiny):
         def forward(self, x):
             nonlocal most
-            alive.add(x)
-            most = max(most, sum(map(len, alive)))
+            alive[id(x)] = x
+            most = max(most, sum(map(len, alive.values())))
             return super().forward(x)
 
     mapped = boost(gmb.BoostingData(Mapped(), batch_size=50, steps_per_round=40), Watched)

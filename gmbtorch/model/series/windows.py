@@ -13,6 +13,8 @@ from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.support import Limits, Support
 
 _CYCLE_DECAY = 0.75
+_LEAST_TO_TAME, _WILD_RANGES = 12, 3
+_FARTHEST_INPUT = 50
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -71,6 +73,7 @@ class Windowing:
         """`[batch, context + horizon, channels]` for a learner; see docs/series.md."""
         past = self.past(panel, origins)
         limits = self.support.limits(past)
+        past = _tamed(past)
         # Differences from a value of the window keep their precision in float32.
         base = latest_known(past, dim=1)
         size = base.abs().where(base != 0, self.typical)
@@ -80,9 +83,8 @@ class Windowing:
         scale = scale.where(scale > 0, (1 / n_known).where(base != 0, 1))
         spread = scale + _mean((centred - _mean(centred)).abs())
 
-        residuals = pad(
-            (centred - anchor[:, : self.context]) / scale, (0, self.horizon), value=math.nan
-        )
+        residuals = (centred - anchor[:, : self.context]) / scale
+        residuals = pad(residuals, (0, self.horizon), value=math.nan)
         height = (anchor + (base / size).float()) / scale
         own = [
             _squash(residuals.nan_to_num(0)),
@@ -113,25 +115,33 @@ class Windowing:
         return cls(**arguments)
 
     def _anchor(self, past: Tensor) -> tuple[Tensor, Tensor]:
-        """The latest level plus the recent seasons' shape, over the whole window; and a scale."""
-        season = self.season
+        """A plain forecast over the whole window and its error, from a `past` that ends on 0.
+
+        It blends the seasonal pattern with that last value, by how each would have fared.
+        """
+        whole_seasons = self.season * math.ceil(self.horizon / 2 / self.season)
+        seasonal_error = _typical_change(past, whole_seasons)
+        lags = [1 + (self.horizon - 1) * third // 3 for third in range(4)]
+        flat_error = _mean(torch.cat([_typical_change(past, lag) for lag in lags], dim=1))
+        # A short past has no such pairs, and one that repeats exactly has no change.
+        deviation = _mean((past - _mean(past)).abs())
+        flat_error = flat_error.where(~flat_error.isnan(), deviation)
+        repeats = (past[:, whole_seasons:] == past[:, :-whole_seasons]).any(1, keepdim=True)
+        seasonal_error = seasonal_error.where(~seasonal_error.isnan(), flat_error * ~repeats)
+        trust = (1 / (1 + (seasonal_error / flat_error) ** 4)).nan_to_num(0)
+        return trust * self._pattern(past), flat_error.lerp(
+            seasonal_error, trust
+        ) + deviation / 1000
+
+    def _pattern(self, past: Tensor) -> Tensor:
+        """The latest season's level plus the recent seasons' shape, over the whole window."""
         cycles = self.cycles(past)
         levels = cycles.nanmean(2, keepdim=True)
         recency = _CYCLE_DECAY ** torch.arange(cycles.shape[1], 0, -1, device="cpu")[:, None]
         weights = recency.clamp_min(1e-6) * ~cycles.isnan()
         shape = ((weights * (cycles - levels)).nansum(1) / weights.sum(1)).nan_to_num(0)
-        level = latest_known(levels[..., 0], dim=1)
-        anchor = (level + shape)[
-            :, torch.arange(-self.context, self.horizon, device="cpu") % season
-        ]
-
-        lag = season * math.ceil(self.horizon / 2 / season)
-        changes = (past[:, lag:] - past[:, :-lag]).abs()
-        # Where most steps change nothing, the size of a change is what matters.
-        scale = _mean(changes.where(changes > 0, math.nan))
-        # A short past has no such pairs, and one that repeats exactly leaves no error.
-        deviation = _mean((past - _mean(past)).abs())
-        return anchor, scale.where(~scale.isnan(), deviation) + deviation / 1000
+        phases = torch.arange(-self.context, self.horizon, device="cpu") % self.season
+        return (latest_known(levels[..., 0], dim=1) + shape)[:, phases]
 
     def _covariates(self, panel: Panel, origins: Tensor) -> list[Tensor]:
         series = panel.series_at(origins)
@@ -153,10 +163,29 @@ def latest_known(values: Tensor, dim: int) -> Tensor:
     return backwards.gather(dim, backwards.isnan().byte().argmin(dim, keepdim=True))
 
 
+def _tamed(past: Tensor) -> Tensor:
+    """With up to two wild values at each end drawn in, to a few times the range of the others."""
+    if past.shape[1] < _LEAST_TO_TAME:
+        return past
+    high, low = (
+        sign * (sign * past).nan_to_num(-math.inf).topk(3).values[:, 2:] for sign in (1, -1)
+    )
+    enough = (~past.isnan()).sum(1, keepdim=True) >= _LEAST_TO_TAME
+    reach = _WILD_RANGES * (high - low)
+    return past.clamp(low - reach, high + reach).where(enough & (reach > 0), past)
+
+
+def _typical_change(past: Tensor, lag: int) -> Tensor:
+    """`[batch, 1]`. Where most steps change nothing, the size of a change is what matters."""
+    changes = (past[:, lag:] - past[:, :-lag]).abs().nan_to_num(0)
+    return changes.sum(1, keepdim=True) / changes.sign().sum(1, keepdim=True)
+
+
 def _mean(values: Tensor) -> Tensor:
     return values.nanmean(1, keepdim=True)
 
 
 def _squash(values: Tensor) -> Tensor:
     """Nearly the values themselves up to 2, and then their root; far quicker than asinh."""
+    values = values.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT)
     return values * (1 + values.square() / 4).rsqrt().sqrt()

@@ -13,6 +13,8 @@ from gmbtorch.model.distribution import BinnedDistribution
 from gmbtorch.model.targets.base import PROBABILITY_FLOOR, corners, floored_softmax, refuse_rows
 from gmbtorch.model.targets.outcomes import Ordered, Outcomes
 
+_FARTHEST_BIN = math.asinh(50)  # Wild values fall in the tails, and so do not swell the mean.
+
 
 class Steps(Ordered):
     """Each step of a window is a row: a softmax over the lower bound, K bins and the upper bound.
@@ -49,7 +51,7 @@ class Steps(Ordered):
     def from_values(cls, y: Tensor, horizon: int, n_bins: int) -> "Steps":
         """The target for rows like `y` `[n]`."""
         ends = [float((y == end).double().mean()) for end in (-math.inf, math.inf)]
-        between = torch.cat([y[y.isfinite()], y.new_tensor([-1, 1])])
+        between = torch.cat([y[y.abs() < _FARTHEST_BIN], y.new_tensor([-1, 1])])
         body = Outcomes.from_values(between.numpy(), n_bins, (-math.inf, math.inf))
         return cls(horizon, body.config(), ends)
 
