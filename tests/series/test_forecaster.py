@@ -81,7 +81,7 @@ def test_a_constant_series_stays_constant(value):
 def test_a_trend_goes_on_past_the_values_of_training():
     y = 1e6 + 2 * np.arange(307) + np.random.default_rng(0).normal(size=307)
     model = forecaster(steps_per_round=100).fit(single(y[:200]))
-    np.testing.assert_allclose(model.predict(single(y[:300]))["mean"], y[300:], atol=4, rtol=0)
+    np.testing.assert_allclose(model.predict(single(y[:300]))["mean"], 1e6 + 2 * np.arange(300, 307), atol=2, rtol=0)
 
 
 def test_a_wild_value_in_training_or_in_the_context_does_little_harm():
@@ -89,7 +89,7 @@ def test_a_wild_value_in_training_or_in_the_context_does_little_harm():
     frame.loc[[60, 190, 399], "y"] = 1e9, -1e7, 1e7
     found = forecaster(steps_per_round=100).fit(frame).predict(frame)
     level = clean.groupby("unique_id").y.mean().repeat(7).to_numpy()[:, None]
-    np.testing.assert_allclose(found[["mean", "q0.1", "q0.9"]] / level, 1, atol=1)
+    np.testing.assert_allclose(found[["mean", "q0.1", "q0.9"]] / level, 1, atol=0.6)
 
 
 def test_counts_with_long_runs_of_zeros_stay_counts():

@@ -13,7 +13,7 @@ from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.support import Limits, Support
 
 _CYCLE_DECAY = 0.75
-_LEAST_TO_TAME, _WILD_RANGES = 12, 3
+_LEAST_TO_TAME, _WILD_RANGES = 12, 10
 _FARTHEST_INPUT = 50
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -164,7 +164,7 @@ def latest_known(values: Tensor, dim: int) -> Tensor:
 
 
 def _tamed(past: Tensor) -> Tensor:
-    """With up to two wild values at each end drawn in, to a few times the range of the others."""
+    """Without up to two values at each end that lie far beyond the range of the others."""
     if past.shape[1] < _LEAST_TO_TAME:
         return past
     high, low = (
@@ -172,7 +172,8 @@ def _tamed(past: Tensor) -> Tensor:
     )
     enough = (~past.isnan()).sum(1, keepdim=True) >= _LEAST_TO_TAME
     reach = _WILD_RANGES * (high - low)
-    return past.clamp(low - reach, high + reach).where(enough & (reach > 0), past)
+    wild = (past < low - reach) | (past > high + reach)
+    return past.masked_fill(wild & enough & (reach > 0), math.nan)
 
 
 def _typical_change(past: Tensor, lag: int) -> Tensor:
