@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gmbtorch import plots as plots
+    from gmbtorch.estimators import inspection as inspection
     from gmbtorch.estimators.classifier import GeoMedClassifier as GeoMedClassifier
     from gmbtorch.estimators.forecaster import GeoMedForecaster as GeoMedForecaster
     from gmbtorch.estimators.loading import load as load
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from gmbtorch.model import metrics as metrics
     from gmbtorch.model import targets as targets
     from gmbtorch.model.bins import Bins as Bins
+    from gmbtorch.model.conformance import check_learner as check_learner
     from gmbtorch.model.distribution import BinnedDistribution as BinnedDistribution
     from gmbtorch.model.ensemble import BoostedEnsemble as BoostedEnsemble
     from gmbtorch.training.callback import GeoMedBoost as GeoMedBoost
@@ -49,8 +51,10 @@ _HOMES = {
     "NoUsableMemberError": "training.rounds",
     "alpha_from_beta": "maths.boostability",
     "beta_from_alpha": "maths.boostability",
+    "check_learner": "model.conformance",
     "divergences": "maths.divergences",
     "geometric_median": "maths.median",
+    "inspection": "estimators.inspection",
     "learners": "model.learners",
     "load": "estimators.loading",
     "metrics": "model.metrics",

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from jsonargparse import Namespace
@@ -11,7 +13,7 @@ from gmbtorch.commands.saved import model_parser, open_model, output_path, read_
 from gmbtorch.commands.tables import require_columns
 from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.inputs import as_sample
+from gmbtorch.estimators.inputs import Sample
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model.storage import replacing
 
@@ -21,51 +23,52 @@ _TEST_WINDOWS = 14
 @brief_errors()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("evaluate", __doc__)
-    parser.add_argument(
-        "--n_windows",
-        type=int,
-        help=f"For series: how many to score, if training never saw them. {_TEST_WINDOWS} at most "
-        "by default.",
+    windows = (
+        f"For series: the last horizons to score, of those unseen. {_TEST_WINDOWS} by default."
     )
+    parser.add_argument("--n_windows", type=int, help=windows)
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
+    parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
     options = parser.parse_args(argv)
-    out = options.json and output_path(options.json, options)
+    json_file, report_file = (
+        name and output_path(name, options) for name in (options.json, options.report)
+    )
     model = open_model(options, series_only=["n_windows"])
+
+    from gmbtorch.commands import assessment, report  # Slow imports, which --help can skip.
+
+    document: dict[str, Any] = {}
     if isinstance(model, GeoMedForecaster):
-        document = _score_series(model, options)
+        n_windows = _TEST_WINDOWS if options.n_windows is None else options.n_windows
+        (table,) = read_for(model, options.data, options)
+        backtest = model.backtest(table, n_windows, refit=False).up_to(
+            options.horizon or model.horizon
+        )
+        results = assessment.assess_series(backtest, table, n_windows)
+        print_scores("By step", assessment.flat_by_step(backtest))
+        document["by_step"] = {name: _plain(backtest.by_step[name]) for name in results.scores}
     else:
-        document = _score_table(model, options)
-    if out:
-        with replacing(out) as scratch:
+        rows = _read_sample(model, options)
+        results = assessment.assess_table(model, rows, rows)
+    print_scores(f"{results.n_rows} rows", results.scores)
+
+    if json_file:
+        document = {"rows": results.n_rows, "scores": _plain(results.scores), **document}
+        with replacing(json_file) as scratch:
             scratch.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+    if report_file:
+        report.write_report(report_file, Path(options.data).name, model, results)
 
 
-def _score_table(model: GeoMedEstimator, options: Namespace) -> dict[str, object]:
-    from gmbtorch.commands.scores import held_out_scores  # A slow import, which --help can skip.
-
+def _read_sample(model: GeoMedEstimator, options: Namespace) -> Sample:
     targets = model.target_names_
     is_text = isinstance(model, GeoMedClassifier) and model.classes_.dtype.kind in "OU"
     (table,) = read_for(model, options.data, options, parsed=[] if is_text else targets)
     require_columns(table, targets, options.data)
-    rows = as_sample(table.drop(columns=targets), table[targets])
-    scores = held_out_scores(model, rows, rows)
-    print_scores(f"{len(rows.y)} rows", scores)
-    return {"rows": len(rows.y), "scores": _plain(scores)}
+    return model.sample(table.drop(columns=targets), table[targets])
 
 
-def _score_series(model: GeoMedForecaster, options: Namespace) -> dict[str, object]:
-    n_windows = _TEST_WINDOWS if options.n_windows is None else options.n_windows
-    (table,) = read_for(model, options.data, options)
-    result = model.backtest(table, n_windows, refit=False)
-    result = result.up_to(options.horizon or model.horizon)
-    by_step = result.by_step
-    print_scores("By step", by_step.set_axis(by_step.columns.map(": ".join), axis=1))
-    print_scores(f"{result.n_values} rows", result.scores)
-    steps = {name: _plain(pd.DataFrame(by_step[name])) for name in result.scores.columns}
-    return {"rows": result.n_values, "scores": _plain(result.scores), "by_step": steps}
-
-
-def _plain(scores: pd.DataFrame) -> object:
+def _plain(scores: pd.DataFrame | pd.Series) -> Any:
     """By column, then row, with null for a score that is not defined."""
     return json.loads(scores.to_json(double_precision=15))
 

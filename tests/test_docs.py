@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import gmbtorch as gmb
-from gmbtorch.commands.tables import ReadOptions
+from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.estimators.loading import ESTIMATORS
 
 ROOT = Path(__file__).parents[1]

@@ -11,7 +11,7 @@ from jsonargparse import ArgumentParser
 from rich.console import Console
 from rich.table import Table
 
-from gmbtorch.commands.tables import ReadOptions
+from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.model.columns import UnreadableValueError
 from gmbtorch.training.rounds import NoUsableMemberError
 

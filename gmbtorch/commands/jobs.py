@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import console
+from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind
-from gmbtorch.commands.tables import ReadOptions, read_table, require_columns
+from gmbtorch.commands.tables import read_table, require_columns
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.inputs import Sample, as_sample
 from gmbtorch.estimators.table import GeoMedEstimator
@@ -19,11 +20,12 @@ from gmbtorch.model.columns import kind_of
 from gmbtorch.model.targets import Labels, Steps
 from gmbtorch.training.checks import check_number
 
+if TYPE_CHECKING:  # It is slow to import, and --help needs none of it.
+    from gmbtorch.commands.assessment import Assessment
+
 # The readers' names for a first column without a header, which holds row numbers.
 _ROW_NUMBERS = re.compile(r"column0+|Unnamed: 0")
 _MOST_TEST_WINDOWS = 8
-
-Scores = tuple[str, pd.DataFrame]  # What was scored, and a row for each score.
 
 
 class TableJob:
@@ -53,16 +55,10 @@ class TableJob:
     def fit(self, **options: Any) -> GeoMedEstimator:
         return self.model.fit(self.train.X, self.train.y, **options)
 
-    def scores(self) -> Scores | None:
-        from gmbtorch.commands.scores import (
-            held_out_scores,  # A slow import, which --help can skip.
-        )
+    def assess(self) -> "Assessment | None":
+        from gmbtorch.commands.assessment import assess_table
 
-        if not len(self.test.y):
-            return None
-        return f"{len(self.test.y)} held-out rows", held_out_scores(
-            self.model, self.train, self.test
-        )
+        return assess_table(self.model, self.train, self.test) if len(self.test.y) else None
 
 
 class SeriesJob:
@@ -91,19 +87,21 @@ class SeriesJob:
         )
 
     def fit(self, **options: Any) -> GeoMedForecaster:
-        if self.n_windows == 0:
-            model = self.model.fit(self.table, **options)
-        else:
-            self.backtest = self.model.backtest(self.table, self.n_windows, **options)
-            model = self.backtest.model
-        found = (f"{name} {model.tuned_params_[name]}" for name in ("freq", "seasons", "context"))
-        console.print(f"Series: {', '.join(found)}")
-        return model
+        if self.n_windows:
+            self.backtest = self.model.backtest(self.table, self.n_windows, refit=True, **options)
+        self.model = (
+            self.backtest.model if self.n_windows else self.model.fit(self.table, **options)
+        )
+        tuned = self.model.tuned_params_
+        console.print(
+            *(f"{name} {tuned[name]}" for name in ("freq", "seasons", "context")), sep=", "
+        )
+        return self.model
 
-    def scores(self) -> Scores | None:
-        if self.n_windows == 0:
-            return None
-        return f"{self.backtest.n_values} held-out rows", self.backtest.scores
+    def assess(self) -> "Assessment | None":
+        from gmbtorch.commands.assessment import assess_series
+
+        return assess_series(self.backtest, self.table, self.n_windows) if self.n_windows else None
 
 
 def _read(recipe: Namespace, as_text: list[str]) -> pd.DataFrame:

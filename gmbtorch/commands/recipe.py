@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from jsonargparse import ArgumentParser, Namespace
 
+from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import ESTIMATORS
@@ -47,8 +48,19 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     parser.add_argument(
         "--test_fraction", type=float, default=0.2, help="The share of rows held out for scores."
     )
+    parser.add_argument("--more_rounds", type=int, default=0, help="Add these to the run in --out.")
+    spec = "as {class_path: ..., init_args: {...}}."
+    parser.add_argument("--logger", type=dict[str, Any] | None, help=f"A Lightning logger, {spec}")
+    parser.add_argument(
+        "--callbacks",
+        type=list[dict[str, Any]],
+        default=[],
+        help=f"Lightning callbacks, each {spec}",
+    )
     # Python also takes code for these two; the commands take names.
-    parser.add_argument("--learner", choices=list(LEARNERS))
+    parser.add_argument(
+        "--learner", type=str, help=f"A class path, or one of {', '.join(LEARNERS)}."
+    )
     parser.add_argument("--surrogate", choices=["log", *SURROGATES], default="log")
     parser.add_class_arguments(
         GeoMedRegressor, skip={"learner", "surrogate", "n_bins"}, as_group=False
@@ -97,7 +109,10 @@ def make_estimator(recipe: Namespace, kind: str) -> Any:
                 raise ValueError(f"{field.name} is for {other_kind}, but the target is {kind}")
     # These have no default on the command line, since theirs depends on the kind.
     unset = {name for name in ("learner", "n_bins", "seasons") if recipe[name] is None}
-    return ESTIMATORS[kind](**{name: recipe[name] for name in own - unset if name in recipe})
+    options = {name: recipe[name] for name in own - unset if name in recipe}
+    if "learner" in options:
+        options["learner"] = find_learner(recipe.learner)
+    return ESTIMATORS[kind](**options)
 
 
 def _locate(name: str) -> str:

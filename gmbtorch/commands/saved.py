@@ -7,8 +7,10 @@ from pathlib import Path
 import pandas as pd
 from jsonargparse import ArgumentParser, Namespace
 
+from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
-from gmbtorch.commands.tables import ReadOptions, read_chunks, require_columns
+from gmbtorch.commands.read_options import ReadOptions
+from gmbtorch.commands.tables import read_chunks, require_columns
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import load
@@ -24,13 +26,16 @@ Model = GeoMedEstimator | GeoMedForecaster
 def model_parser(command: str, description: str | None) -> ArgumentParser:
     parser = new_parser(command, description)
     parser.add_argument("--model", type=str, required=True, help="The saved model's folder.")
+    parser.add_argument("--learner", type=str, help="The class path of a custom learner.")
     parser.add_argument("--horizon", type=int, help="For series: fewer steps than the model's.")
     parser.add_argument("--accelerator", type=str, default="auto", help="auto, cpu or cuda.")
     return parser
 
 
 def open_model(options: Namespace, series_only: Sequence[str]) -> Model:
-    model = load(options.model, device=resolve_accelerator(options.accelerator))
+    model = load(
+        options.model, find_learner(options.learner), resolve_accelerator(options.accelerator)
+    )
     if not isinstance(model, BoostedEstimator):
         raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
     if isinstance(model, GeoMedForecaster):

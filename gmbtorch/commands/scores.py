@@ -12,7 +12,6 @@ from torchmetrics import Metric
 from gmbtorch.estimators.inputs import Sample
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model import metrics
-from gmbtorch.model.columns import as_matrix
 from gmbtorch.model.targets import Distributions, Labels, Outcomes, Target, Vectors
 
 _CHUNK_ROWS = 8192
@@ -47,7 +46,7 @@ def held_out_scores(model: GeoMedEstimator, train: Sample, test: Sample) -> pd.D
     The unconditional forecast is the training rows' mean point: for outcomes, their histogram.
     """
     target = model.ensemble_.target
-    average = _mean_point(target, _values(model, train.y))
+    average = _mean_point(target, model.observed(train.y))
     forecasters: dict[str, Callable[[pd.DataFrame], Tensor]] = {
         "model": model.predict_points,
         "unconditional": lambda X: average.expand(len(X), -1),
@@ -75,15 +74,8 @@ def _comparable(model: GeoMedEstimator, points: Tensor, y: pd.DataFrame) -> tupl
     """The forecast and the truth, as the metrics take them."""
     target = model.ensemble_.target
     if isinstance(target, Outcomes):
-        return target.distribution(points), _values(model, y)
-    return points, target.encode(_values(model, y))
-
-
-def _values(model: GeoMedEstimator, y: pd.DataFrame) -> Tensor:
-    if isinstance(target := model.ensemble_.target, Outcomes):
-        # Unchecked, since a held-out row may lie outside the bounds that training inferred.
-        return torch.from_numpy(as_matrix(y)[:, 0])
-    return model.convert_y(y, target)
+        return target.distribution(points), model.observed(y)
+    return points, target.encode(model.observed(y))
 
 
 def _mean_point(target: Target, y: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Classification on a table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -31,6 +32,10 @@ class GeoMedClassifier(ClassifierMixin, GeoMedEstimator):
         """The likeliest class, `[n]`."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def staged_predict_proba(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        """`predict_proba` of each of the `stages`."""
+        return (stage.predict_proba(X) for stage in self.stages())
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> NDArray[np.bool_]:
         """After `conformalize`: sets `[n, classes]` that hold the class with chance `coverage`."""

@@ -1,24 +1,21 @@
 """Tune and boost on a table's rows."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from lightning import Callback
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from gmbtorch.estimators.options import EstimatorOptions
-from gmbtorch.estimators.running import checkpoint_in, run
+from gmbtorch.estimators.plan import Plan
+from gmbtorch.estimators.running import Run, digest, run
 from gmbtorch.estimators.screening import related
 from gmbtorch.estimators.tuning import Trial, tune
 from gmbtorch.model.calibration import calibrated_scores
-from gmbtorch.model.storage import PathLike
 from gmbtorch.model.targets import Target
-from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData
 from gmbtorch.training.rounds import NoUsableMemberError
 
@@ -37,26 +34,24 @@ class Encoded(NamedTuple):
 
 
 def boost(
-    given: EstimatorOptions,
-    target: Target,
-    train: Encoded,
-    val: Encoded | None,
-    callbacks: Sequence[Callback],
-    checkpoint_dir: PathLike | None,
-) -> tuple[GeoMedBoost, EstimatorOptions]:
-    """The finished callback, with its ensemble on the device, and the options that it ran with."""
+    given: EstimatorOptions, target: Target, train: Encoded, val: Encoded | None, plan: Plan
+) -> Run:
     given.resolve(target)  # Refuses a wrong option before any pilot runs.
+    fingerprint = digest(target.config(), (*train, *(val or ())))
+    options = plan.earlier.options if plan.earlier else _tuned(given, target, train, val)
+    if val is None:
+        train, val = _split(train, options.validation_share(target), options.draw_seed())
+    return run(options, target, _data(options, train, val), plan, fingerprint)
+
+
+def _tuned(
+    given: EstimatorOptions, target: Target, train: Encoded, val: Encoded | None
+) -> EstimatorOptions:
     options = given.replace(random_state=(seed := given.draw_seed()))
     pilot_train, pilot_val = (train, val) if val else _split(train, _PILOT_FRACTION, seed)
     pilot = partial(_pilot, target, pilot_train, pilot_val)
     screen = partial(related, pilot_train.x, pilot_train.y, target)
-    options = tune(options, target, train.x, pilot, screen)
-    if val is None:
-        train, val = _split(train, options.validation_share(target), seed)
-
-    settings = [options.plain_options(), target.config()]
-    checkpoint = checkpoint_in(checkpoint_dir, settings, (*train, *(val or ())))
-    return run(options, target, _data(options, train, val), callbacks, checkpoint), options
+    return tune(options, target, train.x, pilot, screen)
 
 
 def _data(options: EstimatorOptions, train: Encoded, val: Encoded | None = None) -> BoostingData:
@@ -82,7 +77,7 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: Estimat
         calibrate=False,
     )
     try:
-        ensemble = run(brief, target, _data(brief, train)).ensemble
+        ensemble = run(brief, target, _data(brief, train), Plan()).booster.ensemble
     except NoUsableMemberError:
         return Trial(options, torch.full_like(val.weights, math.inf), math.inf)
     x, y, weights = (tensor.to(ensemble.votes.device) for tensor in val)

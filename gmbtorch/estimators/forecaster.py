@@ -1,5 +1,6 @@
 """Probabilistic forecasts of time series."""
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,6 @@ from typing import Any, Self, cast
 
 import pandas as pd
 import torch
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -18,6 +18,7 @@ from gmbtorch.estimators.options import Auto
 from gmbtorch.model.binning import Bounds
 from gmbtorch.model.blueprint import State
 from gmbtorch.model.learners import DEFAULT_SERIES_LEARNER, LearnerFactory
+from gmbtorch.model.limits import MAX_HORIZON, check_limit
 from gmbtorch.model.series.forecast import SeriesDistribution
 from gmbtorch.model.series.frames import Layout, Long, name_series, tidy
 from gmbtorch.model.series.panel import Panel, PanelEncoder
@@ -68,10 +69,41 @@ class GeoMedForecaster(BoostedEstimator):
     learner: str | LearnerFactory = DEFAULT_SERIES_LEARNER
 
     def fit(
-        self, df: Any, *, callbacks: Sequence[Any] = (), checkpoint_dir: PathLike | None = None
+        self,
+        df: Any,
+        *,
+        callbacks: Sequence[Any] = (),
+        logger: Any = None,
+        checkpoint_dir: PathLike | None = None,
+        more_rounds: int = 0,
     ) -> Self:
-        """Train on a long frame. `callbacks` and `checkpoint_dir` are as for the tables."""
-        return self._fit(_tidy(df, self._layout(), "df"), callbacks, checkpoint_dir)
+        """Train on a long frame. The other arguments are as for the table estimators."""
+        plan = self._plan(callbacks, logger, checkpoint_dir, more_rounds)
+        rows = _tidy(df, layout := self._layout(), "df")
+        encoder = PanelEncoder.fit(rows, layout, self.freq)
+        panel = encoder(rows, self.horizon)
+        known = int((~panel.values.isnan()).sum())
+        if not known:
+            raise ValueError(f"{self.target_column!r} is missing in every row")
+        if missing := len(rows.times) - known:
+            warnings.warn(
+                f"left out {missing} of {len(rows.times)} rows, where y is missing", stacklevel=2
+            )
+        del rows  # As large as the frame.
+        seasons = default_seasons(panel) if self.seasons == "auto" else sorted(self.seasons)
+        context = self.context
+        if context == "auto":
+            context = default_context(panel, self.horizon, seasons)
+        season = seasons[0] if seasons else 1
+        windowing = Windowing.fit(panel, context, self.horizon, season, self.bounds)
+
+        from gmbtorch.estimators.series_fitting import boost_series  # Lightning is slow to import.
+
+        run, self.correlation_ = boost_series(self, panel, windowing, self.n_bins, plan)
+        self._adopt(run)
+        self.tuned_params_ |= {"freq": encoder.clock.freq, "seasons": seasons, "context": context}
+        self.encoder_, self.windowing_, self._seen = encoder, windowing, Seen.of(panel)
+        return self
 
     def predict(
         self, history: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9), future: Any = None
@@ -125,8 +157,7 @@ class GeoMedForecaster(BoostedEstimator):
                 origins = origins[unseen]
                 forecasts = self._frame(panel, origins, LEVELS)
                 return score_windows(self, forecasts, panel, origins)
-        model = clone(self)
-        model._fit(model._before(df, n_windows), **fit_options)
+        model = copy.copy(self).fit(self._before(df, n_windows), **fit_options)
         return model.backtest(df, n_windows, refit=False)
 
     def tidy(self, frame: Any, what: str = "history") -> Long:
@@ -134,41 +165,10 @@ class GeoMedForecaster(BoostedEstimator):
         check_is_fitted(self)
         return _tidy(frame, self.encoder_.layout, what)
 
-    def _fit(
-        self, rows: Long, callbacks: Sequence[Any] = (), checkpoint_dir: PathLike | None = None
-    ) -> Self:
-        encoder = PanelEncoder.fit(rows, self._layout(), self.freq)
-        panel = encoder(rows, self.horizon)
-        known = int((~panel.values.isnan()).sum())
-        if not known:
-            raise ValueError(f"{self.target_column!r} is missing in every row")
-        if missing := len(rows.times) - known:
-            warnings.warn(
-                f"left out {missing} of {len(rows.times)} rows, where y is missing", stacklevel=3
-            )
-        seasons = default_seasons(panel) if self.seasons == "auto" else sorted(self.seasons)
-        context = self.context
-        if context == "auto":
-            context = default_context(panel, self.horizon, seasons)
-        season = seasons[0] if seasons else 1
-        if context < season:
-            raise ValueError(f"context must hold a season of {season} steps, got {context}")
-        windowing = Windowing.fit(panel, context, self.horizon, season, self.bounds)
-
-        from gmbtorch.estimators.series_fitting import boost_series  # Lightning is slow to import.
-
-        booster, used, self.correlation_ = boost_series(
-            self, panel, windowing, self.n_bins, callbacks, checkpoint_dir
-        )
-        tuned = used.changes_from(self.replace())
-        tuned |= {"freq": encoder.clock.freq, "seasons": seasons, "context": context}
-        self._set_boosted(booster.ensemble, booster.history, booster.stop_reason, tuned)
-        self.encoder_, self.windowing_, self._seen = encoder, windowing, Seen.of(panel)
-        return self
-
     def _layout(self) -> Layout:
         """The columns' roles. A ValueError names the first wrong option of a forecaster's own."""
         check_integer("horizon", self.horizon, least=1)
+        check_limit("horizon", self.horizon, MAX_HORIZON)
         if self.context != "auto":
             check_integer("context", self.context, least=1)
         if self.seasons != "auto":
@@ -181,7 +181,7 @@ class GeoMedForecaster(BoostedEstimator):
         names = self.id_column, self.time_column, self.target_column
         return Layout(*names, static, past, future, self.timezone)
 
-    def _before(self, df: Any, n_windows: int) -> Long:
+    def _before(self, df: Any, n_windows: int) -> pd.DataFrame:
         """The rows before each series' last windows."""
         rows = _tidy(df, layout := self._layout(), "df")
         panel = PanelEncoder.fit(rows, layout, self.freq)(rows, self.horizon)
@@ -192,7 +192,7 @@ class GeoMedForecaster(BoostedEstimator):
                 f"no series has rows before {n_windows} windows of {self.horizon} steps: "
                 "lower n_windows"
             )
-        return rows.take(earlier)
+        return rows.take(earlier).frame(layout)
 
     def _panel(self, frame: Any, what: str) -> Panel:
         rows = self.tidy(frame, what)

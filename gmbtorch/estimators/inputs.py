@@ -26,7 +26,7 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         table = data
     elif hasattr(data, "columns"):  # Another library's frame.
-        table = pd.DataFrame({name: np.asarray(data[name]) for name in data.columns})
+        table = pd.DataFrame({name: _as_column(data[name]) for name in data.columns})
     else:
         array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
         if array.ndim != 2:
@@ -40,6 +40,14 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
         raise ValueError(f"{what} has more than one column named {repeated}")
     return table
+
+
+def _as_column(values: Any) -> pd.Series:
+    """With what NumPy would lose of a Polars column: its time zone, or that it is categorical."""
+    column, dtype = pd.Series(np.asarray(values)), getattr(values, "dtype", None)
+    if zone := getattr(dtype, "time_zone", None):
+        return column.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return column.astype("category") if type(dtype).__name__ in ("Categorical", "Enum") else column
 
 
 def match_columns(data: Any, names: list[str], what: str) -> pd.DataFrame:

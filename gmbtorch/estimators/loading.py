@@ -12,7 +12,7 @@ from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
 from gmbtorch.estimators.vector import GeoMedVectorRegressor
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.learners import LearnerFactory
-from gmbtorch.model.storage import PathLike, read_model
+from gmbtorch.model.storage import PathLike, model_file, read_model
 from gmbtorch.model.targets import Distributions, Labels, Outcomes, Steps, Vectors
 
 ESTIMATORS: dict[str, type[BoostedEstimator]] = {
@@ -33,7 +33,14 @@ def load(
     learner needs that class as `learner`.
     """
     tensors, document = read_model(path)
-    ensemble = BoostedEnsemble.from_saved(tensors, document["ensemble"], learner).to(device)
-    if "estimator" not in document:
-        return ensemble
-    return ESTIMATORS[ensemble.target.kind].from_saved(ensemble, tensors, document["estimator"])
+    try:
+        ensemble = BoostedEnsemble.from_saved(tensors, document["ensemble"], learner)
+        model: Any = ensemble
+        if "estimator" in document:
+            estimator = ESTIMATORS[ensemble.target.kind]
+            model = estimator.from_saved(ensemble, tensors, document["estimator"])
+    except (LookupError, AttributeError, TypeError, RuntimeError) as error:
+        cause = "is damaged" if learner is None else "is damaged, or not of this learner"
+        raise ValueError(f"{model_file(path)} {cause}: {error!r}") from error
+    ensemble.to(device)
+    return model

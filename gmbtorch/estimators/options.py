@@ -1,5 +1,6 @@
 """The options that all estimators share."""
 
+import json
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
@@ -7,6 +8,7 @@ import torch
 
 from gmbtorch.model.blueprint import Blueprint, plain_values
 from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
+from gmbtorch.model.storage import to_json
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_choice, check_integer, check_number
 from gmbtorch.training.options import DEFAULT_ROUNDS, BoostingOptions, Resolved
@@ -120,8 +122,8 @@ class EstimatorOptions(BoostingOptions):
 
     def changes_from(self, other: "EstimatorOptions") -> dict[str, Any]:
         """The options that differ from `other`'s, as JSON values."""
-        before = other.plain_options()
-        return {name: now for name, now in self.plain_options().items() if now != before[name]}
+        before, after = (json.loads(to_json(o.plain_options())) for o in (other, self))
+        return {name: now for name, now in after.items() if now != before[name]}
 
     def validation_share(self, target: Target) -> float:
         """Gently reweighted fresh members can only help, so then no row is set aside."""

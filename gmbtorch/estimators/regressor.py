@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from torch import Tensor
@@ -58,6 +59,10 @@ class GeoMedRegressor(RegressorMixin, GeoMedEstimator):
     ) -> NDArray[np.float64]:
         """`summary` of the forecasts, `[n, ...]`, without holding all their bins at once."""
         return self._predict(X, lambda inputs: summary(self._law(self.ensemble_(inputs)))).numpy()
+
+    def observed(self, y: pd.DataFrame) -> Tensor:
+        """Unchecked, since a new row may lie outside the bounds that training inferred."""
+        return torch.from_numpy(as_matrix(y)[:, 0])
 
     def _law(self, points: Tensor) -> BinnedDistribution:
         return cast(Outcomes, self.ensemble_.target).distribution(points)

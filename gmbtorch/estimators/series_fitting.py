@@ -1,17 +1,14 @@
 """Boost on the windows of a panel."""
 
-from collections.abc import Sequence
-
-from lightning import Callback
 from torch import Tensor
 
 from gmbtorch.estimators.options import PRESETS, EstimatorOptions
-from gmbtorch.estimators.running import checkpoint_in, run
+from gmbtorch.estimators.plan import Plan
+from gmbtorch.estimators.running import Run, digest, run
 from gmbtorch.model.learners import SeasonalMLP
 from gmbtorch.model.series.copula import fit_correlation
 from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.windows import Windowing
-from gmbtorch.model.storage import PathLike
 from gmbtorch.model.targets import Steps
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData, Rows, default_steps
@@ -24,14 +21,10 @@ _DECAY = 900  # The weight decay times a member's steps.
 
 
 def boost_series(
-    given: EstimatorOptions,
-    panel: Panel,
-    windowing: Windowing,
-    n_bins: int,
-    callbacks: Sequence[Callback],
-    checkpoint_dir: PathLike | None,
-) -> tuple[GeoMedBoost, EstimatorOptions, Tensor]:
-    """The finished callback, the options that it ran with, and the steps' correlation."""
+    given: EstimatorOptions, panel: Panel, windowing: Windowing, n_bins: int, plan: Plan
+) -> tuple[Run, Tensor]:
+    """The finished run, and the steps' correlation."""
+    given = plan.earlier.options if plan.earlier else given
     seed = given.draw_seed()
     train = WindowRows(panel, windowing, choose_origins(panel, windowing, seed))
     sample = train.sample(_SAMPLED_ROWS // train.per_input)
@@ -46,12 +39,9 @@ def boost_series(
     data = BoostingData(
         train, val, batch_size=options.batch_size, steps_per_round=options.steps_per_round
     )
-    settings = [options.plain_options(), target.config(), windowing.config()]
-    tensors = (t for t in vars(panel).values() if isinstance(t, Tensor))
-    booster = run(
-        options, target, data, callbacks, checkpoint_in(checkpoint_dir, settings, tensors)
-    )
-    return booster, options, _correlation(booster, train)
+    tensors = (t for name, t in vars(panel).items() if isinstance(t, Tensor) and name[0] != "_")
+    finished = run(options, target, data, plan, digest([n_bins, windowing.config()], tensors))
+    return finished, _correlation(finished.booster, train)
 
 
 def _sized(options: EstimatorOptions, windowing: Windowing, n_windows: int) -> EstimatorOptions:

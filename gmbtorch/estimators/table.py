@@ -1,7 +1,7 @@
 """What the table estimators share: fitting, prediction and guarantees."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from gmbtorch.estimators.inputs import (
 from gmbtorch.maths.conformal import conformal_quantile
 from gmbtorch.model.blueprint import State
 from gmbtorch.model.columns import as_matrix
+from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.features import TableEncoder
 from gmbtorch.model.storage import PathLike
 from gmbtorch.model.targets import Target
@@ -58,7 +59,9 @@ class GeoMedEstimator(BoostedEstimator):
         *,
         eval_set: tuple[Any, Any] | None = None,
         callbacks: Sequence[Any] = (),
+        logger: Any = None,
         checkpoint_dir: PathLike | None = None,
+        more_rounds: int = 0,
     ) -> Self:
         """Train the ensemble.
 
@@ -67,10 +70,12 @@ class GeoMedEstimator(BoostedEstimator):
             y: The targets. A row whose target is missing is left out, with a warning.
             sample_weight: `[n]`. A row of weight 0 has no influence.
             eval_set: `(X, y)` to pick the prefix on, so that every row of `X` is boosted.
-            callbacks: Further Lightning callbacks.
-            checkpoint_dir: Keeps the last finished round while the fit runs. After a stop, a
-                fit with the same data, options and `random_state` resumes from it.
+            callbacks, logger: Any of Lightning's.
+            checkpoint_dir: Keeps the last finished round. A fit with the same data, options and
+                `random_state` resumes from it.
+            more_rounds: Keep the fitted members, and add so many rounds, on the same data.
         """
+        plan = self._plan(callbacks, logger, checkpoint_dir, more_rounds)
         train = as_sample(as_table(X, "X"), y, sample_weight)
         refuse_leak(train)
         val = None if eval_set is None else _eval_sample(eval_set, train)
@@ -83,12 +88,21 @@ class GeoMedEstimator(BoostedEstimator):
             x, weights = torch.from_numpy(encoder(rows.X)), torch.from_numpy(rows.weights)
             return Encoded(x, self.convert_y(rows.y, target), weights)
 
-        rows = encode(train), val and encode(val)
-        booster, used = boost(self, target, *rows, callbacks, checkpoint_dir)
-        tuned = used.changes_from(self)
-        self._set_boosted(booster.ensemble, booster.history, booster.stop_reason, tuned)
+        self._adopt(boost(self, target, encode(train), val and encode(val), plan))
         self._set_columns(encoder, list(train.y.columns))
         return self
+
+    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
+        """`predict` of each of the `stages`."""
+        return (stage.predict(X) for stage in self.stages())
+
+    def sample(self, X: Any, y: Any, weights: Any = None) -> Sample:
+        """The rows whose `y` is known, as the fitted model reads them."""
+        return as_sample(self._table(X), y, weights, self.target_names_)
+
+    def observed(self, y: pd.DataFrame) -> Tensor:
+        """A sample's `y`, as the fitted target scores it."""
+        return self.convert_y(y, self.ensemble_.target)
 
     def conformalize(self, X: Any, y: Any) -> Self:
         """Earn a guarantee for new rows, from rows like them that `fit` has never seen."""
@@ -130,6 +144,11 @@ class GeoMedEstimator(BoostedEstimator):
         tags.target_tags.required = True
         return tags
 
+    def _with(self, ensemble: BoostedEnsemble) -> Self:
+        model = super()._with(ensemble)
+        model._conformal_scores = None
+        return model
+
     def _to_saved(self) -> tuple[State, dict[str, Any]]:
         scores = self._conformal_scores
         tensors = {} if scores is None else {"conformal_scores": scores}
@@ -164,7 +183,7 @@ class GeoMedEstimator(BoostedEstimator):
         self, X: Any, y: Any, weights: Any = None
     ) -> tuple[Tensor, Tensor, NDArray[np.float64]]:
         """The predicted points, the truth and the weights of the rows whose `y` is known."""
-        rows = as_sample(self._table(X), y, weights, self.target_names_)
+        rows = self.sample(X, y, weights)
         truth = self.convert_y(rows.y, self.ensemble_.target)
         return self.predict_points(rows.X), truth, rows.weights
 

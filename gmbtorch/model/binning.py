@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gmbtorch.model.bins import Bins
+from gmbtorch.model.limits import MAX_BINS
 
 Bounds = tuple[float | None, float | None]
 Floats = NDArray[np.float64]
 
-MAX_BINS = 4096
 _SMOOTHING_BINS = 4
 
 

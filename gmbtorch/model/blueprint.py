@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gmbtorch.model.learners import LEARNERS, LearnerFactory
+from gmbtorch.model.limits import MAX_DEPTH, MAX_LEARNER_SIZE, check_limit
 from gmbtorch.model.storage import to_json
 
 State = dict[str, Tensor]
@@ -71,6 +72,8 @@ class Blueprint:
 
     def restore(self, state: State) -> nn.Module:
         """The frozen learner with these weights."""
+        if self.built_in:
+            self._check_sizes(state)
         with torch.random.fork_rng(devices=[]):
             learner = self.build()
         try:
@@ -114,7 +117,8 @@ class Blueprint:
         name = config["name"]
         if learner is None and not config["built_in"]:
             raise ValueError(
-                f"this model has a custom learner: open it with load(path, learner={name})"
+                f"this model has a custom learner: open it with load(path, learner={name}), or "
+                "give a command its class path in --learner"
             )
         given = cls.of(learner or name)
         if missing := [key for key in config["unsaved_arguments"] if key not in given.arguments]:
@@ -123,6 +127,20 @@ class Blueprint:
                 f"pass learner=functools.partial({name}, {missing[0]}=...)"
             )
         return cls(given.factory, given.arguments | config["arguments"])
+
+    def _check_sizes(self, state: State) -> None:
+        """Before any memory is taken, since a model file may declare any size."""
+        for name, size in self.arguments.items():
+            if isinstance(size, int):
+                check_limit(name, size, MAX_DEPTH if name == "depth" else MAX_LEARNER_SIZE)
+        with torch.device("meta"):
+            needed = self.factory(**self.arguments).state_dict()
+        for name, tensor in needed.items():
+            if name not in state or state[name].shape != tensor.shape:
+                raise ValueError(
+                    f"the weights do not fit learner {self.name}, "
+                    f"which needs {name} of shape {list(tensor.shape)}"
+                )
 
     def _run(self, learner: nn.Module, example: Tensor) -> Tensor:
         try:

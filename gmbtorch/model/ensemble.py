@@ -14,6 +14,7 @@ from gmbtorch.maths.radii import disagreement_radius, shift_radius
 from gmbtorch.model.blueprint import Blueprint, State, snapshot
 from gmbtorch.model.calibration import Sharpness, sharpen
 from gmbtorch.model.learners import LearnerFactory
+from gmbtorch.model.limits import MAX_ROUNDS, check_limit
 from gmbtorch.model.storage import PathLike, write_model
 from gmbtorch.model.targets import TARGETS, Target
 
@@ -82,6 +83,24 @@ class BoostedEnsemble(nn.Module):
         by_member = len(self.members), len(x) * self.target.rows_per_input
         return self.space.floored(points).unflatten(0, by_member).transpose(0, 1).contiguous()
 
+    def prefix(self, n_members: int) -> "BoostedEnsemble":
+        """The first members alone, with the same calibration and no certificate."""
+        if not 1 <= n_members <= len(self.members):
+            raise ValueError(f"n_members must be from 1 to {len(self.members)}, got {n_members}")
+        votes = self.votes[:n_members] / self.votes[:n_members].sum()
+        first = BoostedEnsemble(
+            self.blueprint, [], votes, self.target, self.median.geometry, self.alpha
+        )
+        first.members, first.sharpness = nn.ModuleList(self.members[:n_members]), self.sharpness
+        return first
+
+    def get_extra_state(self) -> Tensor:
+        """The calibration is part of the `state_dict`."""
+        return torch.tensor(self.sharpness, dtype=torch.float64, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.sharpness = state.tolist()
+
     def disagreement(self, x: Tensor) -> Tensor:
         """`[batch]`: the radius around the median that holds over `1 - alpha` of the vote."""
         return disagreement_radius(self._distances(x), self.votes, self.alpha)
@@ -110,7 +129,9 @@ class BoostedEnsemble(nn.Module):
             "sharpness": self.sharpness,
             "certificate": self.certificate and asdict(self.certificate),
         }
-        return snapshot(self), {"ensemble": description}
+        tensors = snapshot(self)
+        del tensors["_extra_state"]  # The description has it.
+        return tensors, {"ensemble": description}
 
     @classmethod
     def from_saved(
@@ -119,7 +140,7 @@ class BoostedEnsemble(nn.Module):
         """The inverse of `save`."""
         kind = description["target"]["kind"]
         target = TARGETS[kind](**description["target"]["arguments"])
-        states = [_under(f"members.{t}.", tensors) for t in range(len(tensors["votes"]))]
+        states = _member_states(tensors)
         blueprint = Blueprint.from_config(description["learner"], learner)
         geometry, alpha = description["geometry"], description["alpha"]
         ensemble = cls(blueprint, states, tensors["votes"], target, geometry, alpha)
@@ -138,9 +159,11 @@ class BoostedEnsemble(nn.Module):
         )
 
 
-def _under(prefix: str, tensors: State) -> State:
-    return {
-        name.removeprefix(prefix): tensor
-        for name, tensor in tensors.items()
-        if name.startswith(prefix)
-    }
+def _member_states(tensors: State) -> list[State]:
+    check_limit("the number of members", len(tensors["votes"]), MAX_ROUNDS)
+    states: list[State] = [{} for _ in range(len(tensors["votes"]))]
+    for key, tensor in tensors.items():
+        if key.startswith("members."):
+            _, member, name = key.split(".", 2)
+            states[int(member)][name] = tensor
+    return states

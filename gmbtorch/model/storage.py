@@ -1,8 +1,10 @@
 """The model file: safetensors, with one JSON document in its metadata. See docs/format.md."""
 
+import glob
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
+import torch
 from torch import Tensor
 
 FORMAT_VERSION = 1
@@ -33,6 +36,12 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_scratch(path: Path) -> None:
+    """Delete what `replacing` left of `path` in a process that was killed."""
+    for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"):
+        scratch.unlink(missing_ok=True)
+
+
 def model_file(path: PathLike) -> Path:
     """`path` if it names a safetensors file, else the model file in that folder."""
     path = Path(path).expanduser()
@@ -40,7 +49,8 @@ def model_file(path: PathLike) -> Path:
 
 
 def write_model(path: PathLike, tensors: dict[str, Tensor], document: dict[str, Any]) -> None:
-    text = to_json({"format_version": FORMAT_VERSION, **document})
+    document = {"format_version": FORMAT_VERSION, **document}
+    text = to_json(document | {"checksum": _checksum(tensors, json.loads(to_json(document)))})
     with replacing(model_file(path)) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, metadata={"gmbtorch": text}))
 
@@ -54,7 +64,7 @@ def read_model(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
             document = json.loads((reader.metadata() or {})["gmbtorch"])
             version = document["format_version"]
             tensors = {name: reader.get_tensor(name) for name in reader.keys()}  # noqa: SIM118
-    except KeyError as error:
+    except (KeyError, TypeError) as error:
         raise ValueError(f"{file} is not a gmbtorch model: it lacks {error}") from error
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{file} is damaged or not a model: {error}") from error
@@ -63,7 +73,17 @@ def read_model(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{file} has format version {version}, but this gmbtorch reads up to "
             f"{FORMAT_VERSION}: upgrade gmbtorch"
         )
+    if (stated := document.pop("checksum", None)) not in (None, _checksum(tensors, document)):
+        raise ValueError(f"{file} is damaged: its contents do not match its checksum, {stated}")
     return tensors, document
+
+
+def _checksum(tensors: dict[str, Tensor], document: dict[str, Any]) -> int:
+    checksum = zlib.crc32(to_json(document).encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum
 
 
 def to_json(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from gmbtorch.maths.geometry import get_geometry
-from gmbtorch.model.blueprint import fits_itself, snapshot
+from gmbtorch.model.blueprint import State, fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.storage import PathLike, replacing
 from gmbtorch.training.assembly import assemble
@@ -35,9 +35,12 @@ class GeoMedBoost(BoostingOptions, Callback):
     Args:
         checkpoint: A file to replace, atomically, at each round's end. Resume from it with
             `trainer.fit(..., ckpt_path=checkpoint, weights_only=True)`.
+        first_members: The `state_dict`s of members that were trained on these rows, with these
+            options. Their rounds take no steps, and later rounds go on from them.
     """
 
     checkpoint: PathLike | None = None
+    first_members: Sequence[State] = ()
 
     def __post_init__(self) -> None:
         self._ensemble: BoostedEnsemble | None = None
@@ -126,7 +129,10 @@ class GeoMedBoost(BoostingOptions, Callback):
         if rank := self._ranks.rank:  # The same weights, but batches and dropout of its own.
             torch.manual_seed(round_seed(ledger.seed + rank, len(self.history)))
         module.assignment = self._assign(warm)
-        if fits_itself(module.learner):
+        if len(self.history) < len(self.first_members):
+            module.learner.load_state_dict(self.first_members[len(self.history)])
+            module.assignment.finished = True
+        elif fits_itself(module.learner):
             module.fit_weighted(self.row_weights)
         # A warm member has already seen every row, so none could tell it when to stop.
         share = 0 if warm or fits_itself(module.learner) else self.holdout

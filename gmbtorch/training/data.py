@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_integer, check_weights
@@ -179,6 +179,21 @@ class BoostingData(LightningDataModule):
         self.train = as_rows(train_set, sample_weight)
         self.val = None if val_set is None else as_rows(val_set, val_weight)
         self.batches = RoundBatches(self.train, self.batch_size, self.steps_per_round)
+
+    @classmethod
+    def from_datamodule(cls, source: LightningDataModule, **options: Any) -> Self:
+        """With the datasets, batch size and workers of its loaders. Samplers and collation stay out."""
+        source.prepare_data()
+        source.setup("fit")
+        train = source.train_dataloader()
+        validates = type(source).val_dataloader is not LightningDataModule.val_dataloader
+        if train.collate_fn is not default_collate:
+            raise ValueError(
+                "a collate_fn cannot be used: do its work in the dataset or the learner"
+            )
+        settings = {"batch_size": train.batch_size or "auto", "num_workers": train.num_workers}
+        val_set = source.val_dataloader().dataset if validates else None
+        return cls(train.dataset, val_set, **settings | options)
 
     @property
     def parts(self) -> list[Rows]:

@@ -8,6 +8,7 @@ import torch
 
 from gmbtorch.maths.certificate import Claim
 from gmbtorch.maths.surrogates import Surrogate, check_surrogate
+from gmbtorch.model.limits import MAX_ROUNDS, check_limit
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_choice, check_integer, check_number
 
@@ -112,6 +113,7 @@ class BoostingOptions:
     def _check_each(self, target: Target) -> None:
         if self.n_rounds != "auto":
             check_integer("n_rounds", self.n_rounds, least=1)
+            check_limit("n_rounds", self.n_rounds, MAX_ROUNDS)
         check_choice("geometry", self.geometry, ["auto", *target.geometries])
         if self.epsilon != "auto":
             check_number("epsilon", self.epsilon, above=0)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
@@ -40,9 +41,8 @@ def fit_quietly(
                 **options,
                 callbacks=list(callbacks),
                 max_epochs=-1,
-                logger=False,
-                enable_checkpointing=False,
-                enable_progress_bar=False,
+                enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
+                enable_progress_bar=any(isinstance(c, ProgressBar) for c in callbacks),
                 enable_model_summary=False,
                 # Or a SLURM job would count as a cluster.
                 plugins=[LightningEnvironment()] if alone else None,

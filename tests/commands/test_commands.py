@@ -41,7 +41,7 @@ def test_every_recipe_trains_by_name_with_overrides(recipe, capsys):
 def test_train_then_predict(shop):
     run(train, f"--data shop.csv --target y --drop id --out run {BRIEFLY}")
     files = {file.name for file in Path("run").iterdir()}
-    assert files == {"model.safetensors", "config.yaml", "history.csv", "scores.csv"}
+    assert files == {"model.safetensors", "config.yaml", "history.csv", "scores.csv", "report.html"}
     run(predict, "--model run --data shop.csv --out forecast.csv --keep id")
 
     model, (X, y) = gmb.load("run"), shop

@@ -4,7 +4,8 @@ import duckdb
 import pandas as pd
 import pytest
 
-from gmbtorch.commands.tables import ReadOptions, read_table, write_table
+from gmbtorch.commands.read_options import ReadOptions
+from gmbtorch.commands.tables import read_table, write_table
 
 CLEAN = (
     "day,town,code,price\n2024-01-13,Orléans,007,1.5\n2024-02-01,NA,010,\n2024-03-02,#1,020,1200\n"

@@ -103,11 +103,12 @@ def test_resumes_only_its_own_checkpoint(tmp_path):
     model = gmb.GeoMedRegressor(learner=Tiny, **QUICK)
     with pytest.raises(InterruptedError):
         model.fit(X, Y, callbacks=[Interrupt(in_round=3)], checkpoint_dir=tmp_path)
-    with pytest.raises(InterruptedError):  # Other data start again, and so reach round 1.
+    # Other data start again, and so reach round 1.
+    with pytest.raises(InterruptedError), pytest.warns(UserWarning, match="other data or options"):
         model.fit(X, -Y, callbacks=[Interrupt(in_round=1)], checkpoint_dir=tmp_path)
     model.fit(X, Y, callbacks=[Interrupt(in_round=1)], checkpoint_dir=tmp_path)
     np.testing.assert_array_equal(model.predict(X), clone(model).fit(X, Y).predict(X))
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [model.checkpoint_]
 
 
 def with_value(array, value):
@@ -174,6 +175,7 @@ def test_bad_data_are_refused_before_training(kind, data, cause):
         ("validation_fraction", 2),
         ("accelerator", "abacus"),
         ("devices", 0),
+        ("n_rounds", 10**9),
         ("strategy", "ddp_spawn"),
         ("precision", "64"),
         ("n_bins", 10**9),

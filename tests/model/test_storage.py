@@ -1,8 +1,11 @@
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
-from functools import partial
+from functools import partial, reduce
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -96,3 +99,44 @@ def test_a_failed_save_leaves_the_last_model(regressor, tmp_path, monkeypatch):
         regressor.save(tmp_path)
     assert isinstance(gmb.load(tmp_path), gmb.BoostedEnsemble)
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_any_flipped_bit_is_refused_or_harmless(tmp_path):
+    X, y = line()
+    model = gmb.GeoMedRegressor(learner_args={"width": 4}, **QUICK).fit(X, y)
+    model.save(tmp_path)
+    whole, rng = (tmp_path / MODEL_FILE).read_bytes(), np.random.default_rng(0)
+    for position in rng.integers(len(whole), size=300):
+        data = bytearray(whole)
+        data[position] ^= 1 << rng.integers(8)
+        (tmp_path / MODEL_FILE).write_bytes(data)
+        with contextlib.suppress(ValueError):
+            np.testing.assert_array_equal(gmb.load(tmp_path).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "value", "cause"),
+    [
+        ("outcomes", "ensemble learner arguments width", 900_000, "do not fit learner"),
+        ("outcomes", "ensemble learner arguments depth", 10**9, "depth must be at most 256"),
+        (
+            "outcomes",
+            "ensemble learner arguments in_features",
+            10**12,
+            "in_features must be at most",
+        ),
+        ("outcomes", "ensemble target arguments n_bumps", 10**10, "n_bumps must be at most"),
+        ("outcomes", "ensemble target arguments masses", [1.0], "a number for each of"),
+        ("outcomes", "ensemble target kind", "os.system", "damaged"),
+        ("outcomes", "estimator columns", None, "damaged"),
+        ("labels", "ensemble target arguments n_classes", 10**12, "classes must be at most"),
+        ("series", "ensemble target arguments horizon", 10**9, "horizon must be at most"),
+        ("series", "estimator windows context", 10**12, "context must be at most"),
+    ],
+)
+def test_what_a_file_declares_is_checked_before_memory_is_taken(tmp_path, kind, keys, value, cause):
+    shutil.copy(Path(__file__).parents[1] / f"saved/v1/{kind}.safetensors", tmp_path / MODEL_FILE)
+    *parents, last = keys.split()
+    path = rewrite(tmp_path, lambda saved: reduce(dict.get, parents, saved).update({last: value}))
+    with pytest.raises(ValueError, match=cause):
+        gmb.load(path)

@@ -81,7 +81,9 @@ def test_a_constant_series_stays_constant(value):
 def test_a_trend_goes_on_past_the_values_of_training():
     y = 1e6 + 2 * np.arange(307) + np.random.default_rng(0).normal(size=307)
     model = forecaster(steps_per_round=100).fit(single(y[:200]))
-    np.testing.assert_allclose(model.predict(single(y[:300]))["mean"], 1e6 + 2 * np.arange(300, 307), atol=2, rtol=0)
+    np.testing.assert_allclose(
+        model.predict(single(y[:300]))["mean"], 1e6 + 2 * np.arange(300, 307), atol=2, rtol=0
+    )
 
 
 def test_a_wild_value_in_training_or_in_the_context_does_little_harm():

@@ -87,4 +87,4 @@ def test_the_train_command_writes_the_same_one_model_by_itself_and_under_torchru
         assert done.stdout.count("Saved 2 members") == 1
     own, launched = (tmp_path / name / "model.safetensors" for name in ("own", "launched"))
     assert own.read_bytes() == launched.read_bytes()
-    assert len(list(own.parent.iterdir())) == 4
+    assert len(list(own.parent.iterdir())) == 5

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gmbtorch.model.binning import Bounds
+from gmbtorch.model.limits import MAX_CONTEXT, MAX_HORIZON, check_limit
 from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.support import Limits, Support
 
@@ -45,6 +46,14 @@ class Windowing:
     season: int
     support: Support
     typical: float
+
+    def __post_init__(self) -> None:
+        check_limit("horizon", self.horizon, MAX_HORIZON)
+        check_limit("context", self.context, MAX_CONTEXT)
+        if self.context < self.season:
+            raise ValueError(
+                f"context must hold a season of {self.season} steps, got {self.context}"
+            )
 
     @classmethod
     def fit(cls, panel: Panel, context: int, horizon: int, season: int, bounds: Bounds) -> Self:

@@ -14,6 +14,7 @@ from gmbtorch.maths.geometry import Geometry
 from gmbtorch.model.binning import Bounds, even_positions, fit_bins, smoothed_histogram
 from gmbtorch.model.bins import Bins
 from gmbtorch.model.distribution import BinnedDistribution
+from gmbtorch.model.limits import MAX_BINS, MAX_POINT_MASSES, check_limit
 from gmbtorch.model.targets.base import (
     PROBABILITY_FLOOR,
     Target,
@@ -91,6 +92,13 @@ class Outcomes(Ordered):
         super().__init__()
         # Not a buffer, which a cast such as `.float()` would round.
         self.bins = Bins([float(edge) for edge in edges], tail_scales)
+        check_limit("the number of bins", len(self.bins), MAX_BINS + 3 * MAX_POINT_MASSES)
+        check_limit("the number of point masses", int(self.bins.is_atom.sum()), MAX_POINT_MASSES)
+        check_limit("n_bumps", n_bumps, MAX_POINT_MASSES)
+        if not len(masses) == len(positions) == len(self.bins):
+            raise ValueError(
+                f"masses and positions must have a number for each of {len(self.bins)} bins"
+            )
         self.masses, self.positions, self.n_bumps = list(masses), list(positions), n_bumps
 
         mass = torch.tensor(self.masses, dtype=torch.float64, device="cpu")

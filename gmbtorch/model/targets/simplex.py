@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gmbtorch.maths.divergences import kl
 from gmbtorch.maths.geometry import Geometry
+from gmbtorch.model.limits import MAX_CLASSES, check_limit
 from gmbtorch.model.targets.base import Target, check_vectors, corners, floored_softmax, refuse_rows
 
 _LEAST_SHARE = 1e-4  # Keeps the log of an empty share finite.
@@ -22,6 +23,7 @@ class _Softmax(Target):
         super().__init__()
         if n_classes < 2:
             raise ValueError(f"the target needs at least 2 classes, got {n_classes}")
+        check_limit("the number of classes", n_classes, MAX_CLASSES)
         self.d = self.out_features = int(n_classes)
 
     def forward(self, raw: Tensor) -> Tensor:

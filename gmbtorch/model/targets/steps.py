@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from gmbtorch.model.bins import Bins
 from gmbtorch.model.distribution import BinnedDistribution
+from gmbtorch.model.limits import MAX_HORIZON, check_limit
 from gmbtorch.model.targets.base import PROBABILITY_FLOOR, corners, floored_softmax, refuse_rows
 from gmbtorch.model.targets.outcomes import Ordered, Outcomes
 
@@ -32,6 +33,7 @@ class Steps(Ordered):
 
     def __init__(self, horizon: int, body: dict[str, Any], ends: Sequence[float]) -> None:
         super().__init__()
+        check_limit("horizon", horizon, MAX_HORIZON)
         self.body, self.ends = Outcomes(**body), list(ends)
         shares = torch.tensor([ends[0], max(1 - sum(ends), 1e-3), ends[1]], device="cpu")
         self.register_buffer("end_logits", shares.log(), persistent=False)

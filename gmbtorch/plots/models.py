@@ -1,0 +1,39 @@
+"""Plots for any kind of model."""
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gmbtorch.estimators.base import BoostedEstimator
+from gmbtorch.plots.style import MODEL, panels, styled
+
+_MOST_BARS = 20
+_PROGRESS = {
+    "mean_divergence": "member's mean divergence",
+    "product_bound": "product bound",
+    "effective_rows": "effective rows",
+    "validation_score": "validation score",
+}
+
+
+@styled
+def progress(model: BoostedEstimator) -> Figure:
+    """The main figures of `history_`, by round."""
+    history = model.history_.set_index("round")[list(_PROGRESS)].dropna(axis=1, how="all")
+    figure, all_axes = panels(1, history.shape[1], height=2.6)
+    for axes, name in zip(all_axes, history.columns, strict=True):
+        axes.plot(history[name].astype(float), "o-", color=MODEL, markersize=4)
+        axes.set(title=_PROGRESS[name], xlabel="round")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.ticklabel_format(useOffset=False)
+    return figure
+
+
+@styled
+def importance(rises: pd.Series) -> Figure:
+    """The greatest of `permutation_importance` or `covariate_importance`."""
+    top = rises.nlargest(_MOST_BARS)[::-1]
+    figure, (axes,) = panels(1, 1, height=0.9 + 0.25 * len(top), width=7)
+    axes.barh(range(len(top)), top, color=MODEL, tick_label=[str(name)[:40] for name in top.index])
+    axes.set_xlabel(f"rise in the score ({rises.name}) when shuffled")
+    return figure

@@ -1,0 +1,78 @@
+"""Plots of a forecaster's forecasts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gmbtorch.estimators.backtest import LEVELS, Backtest
+from gmbtorch.estimators.forecaster import GeoMedForecaster
+from gmbtorch.plots.style import MODEL, TRUTH, add_legend, panels, quantile_calibration, styled
+
+_INTERVALS = {"95%": (0.025, 0.975), "80%": (0.1, 0.9), "50%": (0.25, 0.75)}
+_MOST_SERIES = 4
+
+
+@styled
+def fan_chart(
+    model: GeoMedForecaster,
+    history: Any,
+    future: Any = None,
+    ids: Sequence[Any] | None = None,
+    n_past: int | None = None,
+    truth: Any = None,
+) -> Figure:
+    """Each series' last values, and its forecast's median and 50%, 80% and 95% intervals.
+
+    Args:
+        history, future: As in `predict`.
+        ids: The series to draw; by default the first four.
+        n_past: How many past rows to draw; by default three horizons.
+        truth: A frame like `history`, whose values within the horizon are drawn too.
+    """
+    layout = model.encoder_.layout
+    past = model.tidy(history).frame(layout)
+    known = past[:0] if truth is None else model.tidy(truth, "truth").frame(layout)
+    if layout.id not in past.columns:
+        shown = {"": (past, known)}
+    else:
+        ids = past[layout.id].unique()[:_MOST_SERIES].tolist() if ids is None else ids
+        if unknown := set(ids) - set(past[layout.id].unique()):
+            raise ValueError(f"history has no series {unknown.pop()!r}")
+        shown = {str(k): (past[past[layout.id] == k], known[known[layout.id] == k]) for k in ids}
+
+    figure, all_axes = panels(len(shown), 1, height=0.6 + 2.2 * len(shown))
+    levels = [0.5, *(level for ends in _INTERVALS.values() for level in ends)]
+    for axes, (name, (rows, later)) in zip(all_axes, shown.items(), strict=True):
+        recent = rows.tail(n_past or max(3 * model.horizon, 24))
+        axes.plot(recent[layout.time], recent[layout.target], color=TRUTH, lw=1.2, label="history")
+        forecast = model.predict(rows, levels, future).set_index(layout.time)
+        _draw_fan(axes, forecast)
+        if truth is not None:
+            later = later[later[layout.time].isin(forecast.index)]
+            axes.plot(later[layout.time], later[layout.target], ".", color=TRUTH, label="truth")
+        axes.set(title=name, ylabel=layout.target)
+    add_legend(figure)
+    return figure
+
+
+@styled
+def backtest_calibration(backtest: Backtest) -> Figure:
+    """The share of values below each decile."""
+    y = backtest.forecasts[backtest.model.encoder_.layout.target]
+    deciles = backtest.forecasts.loc[y.notna(), [f"q{level}" for level in LEVELS]]
+    return quantile_calibration(np.array(LEVELS), deciles.to_numpy(), y.dropna().to_numpy())
+
+
+def _draw_fan(axes: Axes, forecast: pd.DataFrame) -> None:
+    for shade, (label, levels) in enumerate(_INTERVALS.items()):
+        lower, upper = (forecast[f"q{level}"] for level in levels)
+        style: dict[str, Any] = {"color": MODEL, "alpha": 0.12 + 0.1 * shade, "label": label}
+        if len(forecast) > 1:
+            axes.fill_between(forecast.index, lower, upper, lw=0, **style)
+        else:
+            axes.vlines(forecast.index, lower, upper, lw=8, **style)
+    axes.plot(forecast["q0.5"], "-" if len(forecast) > 1 else "_", color=MODEL, label="median")
