@@ -44,9 +44,7 @@ def write_report(
 
 def _sections(model: BoostedEstimator, results: Assessment | None) -> Iterator[Section]:
     if results:
-        text = (
-            f"On {results.n_rows} rows. Lower is better, except that coverage should be as stated."
-        )
+        text = f"On {results.n_rows} rows. Lower is better, but coverage should be as stated."
         yield Section("Scores", text, results.scores)
     yield Section("Certificate", _in_plain_words(model.certificate_))
     text = f"The model has {len(model.ensemble_.votes)} members. Training ended as {model.stop_reason_}."

@@ -49,8 +49,8 @@ class GeoMedForecaster(BoostedEstimator):
         future_covariates: Columns that are known for the horizon too.
         timezone: The zone to read times in, if they do not carry it.
         n_bins: About how many bins make a density.
-        bounds: `(lower, upper)`, which no forecast leaves. None infers them for counts, amounts
-            that reach 0, and shares.
+        bounds: `(lower, upper)`, which no forecast leaves. None infers them for non-negative
+            values and for shares.
     """
 
     horizon: int
@@ -219,7 +219,7 @@ class GeoMedForecaster(BoostedEstimator):
         return origins.split(min(1024, max(1, _CHUNK_ROWS // self.windowing_.horizon)))
 
     def _law(self, panel: Panel, origins: Tensor) -> SeriesDistribution:
-        x, scaling = self.windowing_.inputs(panel, origins)
+        x, scaling = self.windowing_.inputs(panel, origins, self.windowing_.past(panel, origins))
         points = self.ensemble_(x.to(self.ensemble_.votes.device)).cpu()
         body, ends = cast(Steps, self.ensemble_.target).split(points)
         return SeriesDistribution(body, ends, scaling, self.correlation_)

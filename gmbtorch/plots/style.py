@@ -43,7 +43,7 @@ def against_diagonal(
 
 
 def quantile_calibration(levels: Any, quantiles: Any, y: Any) -> Figure:
-    """From `quantiles` `[n, levels]` and `y` `[n]`. A value on its quantile may count either way."""
+    """From `quantiles` `[n, levels]` and `y` `[n]`. A tie may count either way."""
     below, through = (y[:, None] < quantiles).mean(0), (y[:, None] <= quantiles).mean(0)
     return against_diagonal(
         levels, levels.clip(below, through), "quantile level", "share of values below"

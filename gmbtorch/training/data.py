@@ -63,8 +63,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def batches(self, indices: Iterable[Tensor]) -> Iterable[Any]:
-        """An `(x, y)` for each tensor of inputs' numbers."""
+    def batches(self, indices: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
+        """An `(x, y)` for each tensor of inputs' numbers. A subclass may vary them in `training`."""
         if self._in_tensors:
             tensors = self.dataset.tensors
             return ([t.index_select(0, rows.to(t.device)) for t in tensors] for rows in indices)
@@ -182,7 +182,7 @@ class BoostingData(LightningDataModule):
 
     @classmethod
     def from_datamodule(cls, source: LightningDataModule, **options: Any) -> Self:
-        """With the datasets, batch size and workers of its loaders. Samplers and collation stay out."""
+        """With the datasets, batch size and workers of its loaders, but not their samplers."""
         source.prepare_data()
         source.setup("fit")
         train = source.train_dataloader()
@@ -224,7 +224,7 @@ class RoundBatches:
         # As a generator, this runs at the first batch: after the callback has begun the round.
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
         to_fetch, to_yield = tee(islice(self._draw(generator), self.steps))
-        for (x, y), index in zip(self.rows.batches(to_fetch), to_yield, strict=True):
+        for (x, y), index in zip(self.rows.batches(to_fetch, training=True), to_yield, strict=True):
             if self.rows.per_input > 1:
                 index = self._draw_within(index, generator)
                 y = y[self.positions(index, len(x))]

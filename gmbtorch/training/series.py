@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from gmbtorch.model.series.panel import Panel
+from gmbtorch.model.series.support import Limits
 from gmbtorch.model.series.windows import Windowing
 from gmbtorch.training.data import Fold, Rows, at_most
 
 _MOST_ROWS = 1_500_000
 _MOST_FOLD_ROWS = 32_000
 _PASS_ROWS = 8192
+_SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6
 
 
 class WindowRows(Rows):
@@ -25,11 +27,15 @@ class WindowRows(Rows):
         pass_size = max(1, min(_PASS_ROWS // self.per_input, 1024))
         super().__init__(origins, known.flatten().numpy(), pass_size, num_workers=0)
 
-    def batches(self, indices: Iterable[Tensor]) -> Iterable[Any]:
+    def batches(self, indices: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
+        panel, windowing = self.panel, self.windowing
         for windows in indices:
             origins = self.dataset[windows]
-            x, scaling = self.windowing.inputs(self.panel, origins)
-            yield x, self.windowing.outcomes(self.panel, origins, scaling).flatten()
+            past, ahead = windowing.past(panel, origins), panel.values[windowing.ahead(origins)]
+            if training:
+                past, ahead = _with_level_shifts(past, ahead, windowing.support.limits(past))
+            x, scaling = windowing.inputs(panel, origins, past)
+            yield x, windowing.outcomes(origins, ahead, scaling).flatten()
 
     def fold(self, number: int, share: float, seed: int) -> Fold:
         """The last stretch of each series and the one before it, in turn.
@@ -74,3 +80,20 @@ def choose_origins(panel: Panel, windowing: Windowing, seed: int) -> Tensor:
     if not len(origins := origins[(past > 0) & (ahead > 0)]):
         raise ValueError("there is nothing to learn from: no series has two known values")
     return origins
+
+
+def _with_level_shifts(past: Tensor, ahead: Tensor, limits: Limits) -> tuple[Tensor, Tensor]:
+    """Some of the windows, rescaled from a random time in their past on.
+
+    A series seldom shows a lasting change before the one that matters. Without examples, a network
+    learns the usual level by heart, and goes on forecasting a return to it.
+    """
+    n, context = past.shape
+    chance, when = torch.rand(2, n, 1, device="cpu")
+    factors = (_SHIFT_SIZE * torch.randn(n, 1, device="cpu")).exp()
+    ages = torch.arange(context, -ahead.shape[1], -1, device="cpu")
+    shifted = (chance < _SHIFTED_SHARE) & limits.upper.isinf() & (ages <= 1 + when**2 * context / 2)
+    values, floor = torch.cat([past, ahead], dim=1), limits.lower.nan_to_num(neginf=0)
+    moved = floor + factors * (values - floor)
+    values = moved.round().where(limits.whole, moved).where(shifted, values)
+    return values[:, :context], values[:, context:]

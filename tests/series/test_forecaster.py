@@ -94,6 +94,13 @@ def test_a_wild_value_in_training_or_in_the_context_does_little_harm():
     np.testing.assert_allclose(found[["mean", "q0.1", "q0.9"]] / level, 1, atol=0.6)
 
 
+def test_forecasts_follow_a_lasting_shift_that_training_never_saw():
+    frame, shifted = waves(1, 1000), waves(1, 1007)
+    shifted.loc[990:, "y"] /= 3
+    found = forecaster(steps_per_round=200).fit(frame).predict(shifted[:1000])["q0.5"]
+    assert found.mean() == pytest.approx(shifted.y[1000:].mean(), rel=0.2)
+
+
 def test_counts_with_long_runs_of_zeros_stay_counts():
     rng, frame = np.random.default_rng(0), waves(8)
     frame["y"] = rng.poisson(3, 1600) * (rng.random(1600) < 0.2) * (np.arange(1600) % 400 < 300)
@@ -156,7 +163,8 @@ def test_a_member_never_trains_on_the_stretch_of_time_that_judges_it():
     assert not any(trained[member] & judged[member] for member in range(4))
 
 
-def test_each_step_of_a_window_has_its_own_weight_and_is_drawn_by_it(daily):
+def test_each_step_of_a_window_has_its_own_weight_and_is_drawn_by_it(daily, monkeypatch):
+    monkeypatch.setattr("gmbtorch.training.series._SHIFTED_SHARE", 0)
     panel = daily.encoder_(daily.tidy(waves(1, 20)), 7)
     rows = WindowRows(panel, daily.windowing_, choose_origins(panel, daily.windowing_, 0))
     batches = gmb.BoostingData(rows, batch_size=19, steps_per_round=300).batches

@@ -36,12 +36,12 @@ class Support:
 
     @classmethod
     def fit(cls, values: Tensor, bounds: Bounds) -> Self:
-        """From the known `values` `[n]`. Counts and amounts start at 0, and shares end at 1."""
+        """From the known `values` `[n]`. Amounts start at 0, and shares end at 1."""
         least, most = float(values.min()), float(values.max())
         whole = bool((values == values.round()).all())
-        lower = 0.0 if least == 0 or (least > 0 and whole) else -math.inf
+        lower = 0.0 if least >= 0 else -math.inf
         upper = 1.0 if least >= 0 and _LEAST_TOP_SHARE <= most <= 1 else math.inf
-        inferred = [least, most] if least == most else [0.0 if upper == 1 else lower, upper]
+        inferred = [least, most] if least == most else [lower, upper]
         given = check_bounds(bounds, least, most)
         return cls(
             list(given),

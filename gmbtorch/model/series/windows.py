@@ -78,9 +78,8 @@ class Windowing:
         """`[batch, horizon]`: the slots to forecast."""
         return origins[:, None] + torch.arange(self.horizon, device="cpu")
 
-    def inputs(self, panel: Panel, origins: Tensor) -> tuple[Tensor, Scaling]:
+    def inputs(self, panel: Panel, origins: Tensor, past: Tensor) -> tuple[Tensor, Scaling]:
         """`[batch, context + horizon, channels]` for a learner; see docs/series.md."""
-        past = self.past(panel, origins)
         limits = self.support.limits(past)
         past = _tamed(past)
         # Differences from a value of the window keep their precision in float32.
@@ -106,10 +105,9 @@ class Windowing:
         x = torch.cat([torch.stack(own, dim=-1), *self._covariates(panel, origins)], dim=-1)
         return x, Scaling(base + size * anchor[:, self.context :], size * scale, limits)
 
-    def outcomes(self, panel: Panel, origins: Tensor, scaling: Scaling) -> Tensor:
-        """`[batch, horizon]`: asinh of each `z`; infinite on a bound, and 0 where unknown."""
-        slots = self.ahead(origins)
-        values, (lower, upper, whole) = panel.values[slots], scaling.limits
+    def outcomes(self, origins: Tensor, values: Tensor, scaling: Scaling) -> Tensor:
+        """`[batch, horizon]`: asinh of each value's `z`; infinite on a bound, and 0 if unknown."""
+        slots, (lower, upper, whole) = self.ahead(origins), scaling.limits
         # A whole number stands for all that round to it.
         spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
         scaled = ((spread - scaling.anchor) / scaling.scale).asinh().nan_to_num(0)
