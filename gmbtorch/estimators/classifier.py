@@ -49,7 +49,9 @@ class GeoMedClassifier(ClassifierMixin, GeoMedEstimator):
         _, labels = as_labels(y.iloc[:, 0].drop_duplicates())
         values = dict(zip(labels, y.iloc[:, 0].drop_duplicates().tolist(), strict=True)).values()
         if odd := [v for v in values if not (isinstance(v, str) or _is_whole(v))]:
-            raise ValueError(f"labels must be text, integers or booleans, got {odd[0]!r}")
+            raise ValueError(
+                f"labels must be text, integers or booleans, not continuous: got {odd[0]!r}"
+            )
         if len({isinstance(value, str) for value in values}) > 1:
             raise ValueError("labels must not mix text and numbers")
         classes = np.array(sorted(v.strip() if isinstance(v, str) else v for v in values)).tolist()

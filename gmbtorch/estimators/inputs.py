@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from gmbtorch.training.checks import check_weights
 
@@ -27,12 +28,14 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
         table = data
     elif hasattr(data, "columns"):  # Another library's frame.
         table = pd.DataFrame({name: _as_column(data[name]) for name in data.columns})
+    elif issparse(data):
+        raise ValueError(f"{what} is sparse, which is not supported: pass {what}.toarray()")
     else:
         array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
         if array.ndim != 2:
             raise ValueError(
-                f"{what} must be a data frame or a dense [rows, columns] array, "
-                f"got a {type(data).__name__} of shape {list(array.shape)}"
+                f"{what} must be a data frame or a [rows, columns] array, "
+                f"got a {type(data).__name__} of shape {list(array.shape)}. Reshape your data"
             )
         table = pd.DataFrame(array, copy=False)
     table = table.set_axis([str(name) for name in table.columns], axis=1)
@@ -50,13 +53,15 @@ def _as_column(values: Any) -> pd.Series:
     return column.astype("category") if type(dtype).__name__ in ("Categorical", "Enum") else column
 
 
-def match_columns(data: Any, names: list[str], what: str) -> pd.DataFrame:
+def match_columns(data: Any, names: list[str], what: str, model: str = "the model") -> pd.DataFrame:
     """`data` with the columns `names`: by name where both sides have names, else by position."""
     table = as_table(data, what)
     found = table.columns.tolist()
     if sorted(found) != sorted(names) and (are_numbered(found) or are_numbered(names)):
         if len(found) != len(names):
-            raise ValueError(f"{what} must have {len(names)} columns, got {len(found)}")
+            raise ValueError(
+                f"{what} has {len(found)} features, but {model} is expecting {len(names)} features as input"
+            )
         return table.set_axis(names, axis=1)
     if missing := [name for name in names if name not in table.columns]:
         raise ValueError(f"{what} lacks the columns {missing}")
@@ -82,6 +87,8 @@ def as_sample(
     """Pair the rows with their targets, whose columns must be `names` if those are given."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
+    if not hasattr(y, "shape") and not isinstance(y, list | tuple):
+        y = np.asarray(y)
     if np.ndim(y) == 1:
         name = names[0] if names else getattr(y, "name", None) or "y"
         y = pd.DataFrame({str(name): y.array if isinstance(y, pd.Series) else np.asarray(y)})
@@ -89,8 +96,12 @@ def as_sample(
     if len(targets) != len(X):
         raise ValueError(f"X has {len(X)} rows, but y has {len(targets)}")
     weights = check_weights(weights, len(X))
-    if 0 in X.shape or 0 in targets.shape:
-        raise ValueError(f"the data are empty: X is {X.shape} and y is {targets.shape}")
+    for table in (X, targets):
+        if not table.shape[1]:
+            raise ValueError(
+                f"the data are empty: 0 feature(s) (shape={table.shape}) while a minimum of 1 is "
+                "required."
+            )
 
     unknown = (targets.isna() | targets.isin([""])).to_numpy().any(axis=1)
     kept = ~unknown & (weights > 0)

@@ -165,7 +165,7 @@ class GeoMedEstimator(BoostedEstimator):
 
     def _table(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        return match_columns(X, list(self.encoder_.columns), "X")
+        return match_columns(X, list(self.encoder_.columns), "X", type(self).__name__)
 
     def _predict(self, X: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
         """`function` of the encoded rows, a chunk at a time so that memory stays bounded."""

@@ -86,9 +86,11 @@ class BoostingModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Called anew for each member. A round is one epoch, so schedule by step."""
-        if fits_itself(self.learner):  # Lightning warns without an optimiser.
+        task = getattr(self, "assignment", None)
+        if fits_itself(self.learner) or (task and task.finished):
+            # No step will be taken, but Lightning warns without an optimiser.
             return torch.optim.SGD([torch.zeros(1, device=self.device)])
-        warm = hasattr(self, "assignment") and self.assignment.warm
+        warm = task and task.warm
         named = list(self.learner.named_parameters())
         weights = [parameter for name, parameter in named if name.endswith("weight")]
         others = [parameter for name, parameter in named if not name.endswith("weight")]

@@ -40,7 +40,7 @@ def test_columns_are_matched_by_name(regressor, shop):
     np.testing.assert_array_equal(regressor.predict(shuffled), regressor.predict(X))
     with pytest.raises(ValueError, match=r"lacks the columns \['city'\]"):
         regressor.predict(X.drop(columns="city"))
-    with pytest.raises(ValueError, match="must have 4 columns, got 2"):
+    with pytest.raises(ValueError, match="has 2 features, but GeoMedRegressor is expecting 4"):
         regressor.predict(np.ones((1, 2)))
 
 

@@ -22,7 +22,7 @@ class _Softmax(Target):
     def __init__(self, n_classes: int) -> None:
         super().__init__()
         if n_classes < 2:
-            raise ValueError(f"the target needs at least 2 classes, got {n_classes}")
+            raise ValueError(f"the target needs at least 2 classes, got {n_classes} class")
         check_limit("the number of classes", n_classes, MAX_CLASSES)
         self.d = self.out_features = int(n_classes)
 
