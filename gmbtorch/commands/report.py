@@ -47,7 +47,7 @@ def _sections(model: BoostedEstimator, results: Assessment | None) -> Iterator[S
         text = f"On {results.n_rows} rows. Lower is better, but coverage should be as stated."
         yield Section("Scores", text, results.scores)
     yield Section("Certificate", _in_plain_words(model.certificate_))
-    text = f"The model has {len(model.ensemble_.votes)} members. Training ended as {model.stop_reason_}."
+    text = f"Members kept: {len(model.ensemble_.votes)}. Stopped: {model.stop_reason_}."
     yield Section("Progress by round", text, plots.progress(model))
     if results:
         yield from results.sections()
@@ -62,10 +62,10 @@ def _in_plain_words(certificate: Certificate | None) -> str:
             f"outcome is far from any honest forecast. Rely on the scores. {certificate}"
         )
     return (
-        f"On {1 - certificate.exceedance:.2%} of the {certificate.rows} rows that it was trained on, "
-        f"the model is within {certificate.radius:.3g} of the truth, in {certificate.geometry} "
-        f"divergence. On {1 - certificate.margin_bound:.2%} of them, so many members are close that "
-        "the others could not drag it out. This says nothing of new rows."
+        f"On {1 - certificate.exceedance:.2%} of the {certificate.rows} rows that it was trained "
+        f"on, the model is within {certificate.radius:.3g} of the truth, in {certificate.geometry} "
+        f"divergence. On {1 - certificate.margin_bound:.2%} of them, so many members are close "
+        "that the others could not drag it out. This says nothing of new rows."
     )
 
 
@@ -80,7 +80,8 @@ def _render(section: Section) -> str:
     elif section.content is not None:
         source = f"data:image/svg+xml;base64,{_as_svg(section.content)}"
         content = f'<img alt="{escape(section.heading)}" src="{source}">'
-    return f"<section><h2>{escape(section.heading)}</h2><p>{escape(section.text)}</p>{content}</section>"
+    heading, text = escape(section.heading), escape(section.text)
+    return f"<section><h2>{heading}</h2><p>{text}</p>{content}</section>"
 
 
 def _as_svg(figure: Figure) -> str:

@@ -59,7 +59,9 @@ def read_for(
     named = isinstance(model, GeoMedForecaster) or hasattr(model, "feature_names_in_")
     n_rows = sys.maxsize if whole else _CHUNK_CELLS // max(len(columns), 16)
     for table in read_chunks(source, reading, lambda name: named and name not in typed, n_rows):
-        if named and isinstance(model, GeoMedEstimator):
+        if isinstance(model, GeoMedForecaster):
+            require_columns(table, [model.time_column], source)
+        elif named:
             require_columns(table, list(columns), source)
         yield table
 

@@ -19,7 +19,7 @@ _WRITTEN_DATE = (
     r"\d{1,4}([-/. ])(?:\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9} \d\d?, \d{4}"
 )
 UTC_OFFSET = r":\d\d.*?(Z|[-+]\d\d(?::?\d\d)?)$"
-_CODE = r"0\d+"
+_CODE = r"0\d\d+"  # Two digits are more often a day or a month.
 
 
 def kind_of(column: pd.Series) -> Kind:

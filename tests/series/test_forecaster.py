@@ -191,6 +191,14 @@ def test_a_known_promotion_raises_the_forecast_for_its_day(sales):
     np.testing.assert_allclose(lifts, np.exp(0.6 * (np.arange(7) == 2)), rtol=0.15)
 
 
+def test_stray_spaces_make_no_new_series_or_level(sales):
+    frame, model = sales
+    history, untidy = frame.groupby("unique_id").cumcount() < 243, frame.copy()
+    untidy.loc[[240, 245], ["unique_id", "format"]] = "shop\u00a01 ", f" {frame.format[0]}"
+    found, expected = (model.predict(f[history], future=f) for f in (untidy, frame))
+    pd.testing.assert_frame_equal(found, expected)
+
+
 def test_a_gap_in_the_future_covariates_is_named(sales):
     frame, model = sales
     history, future = frame.groupby("unique_id").head(243), frame.groupby("unique_id").tail(7)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from gmbtorch.model.columns import UTC_OFFSET, as_dates, as_numbers, kind_of, refuse_values
 
@@ -78,6 +79,13 @@ class Long(NamedTuple):
         return Long(ids, series, self.times[rows], self.table.iloc[rows])
 
 
+def id_keys(ids: pd.Index) -> pd.Index:
+    """Ids as they are compared: stray spaces and Unicode forms make no new series."""
+    if infer_dtype(ids := ids.astype(object)) != "string":
+        return ids
+    return ids.str.normalize("NFC").str.replace(r"\s+", " ", regex=True).str.strip()
+
+
 def name_series(ids: pd.Index | None, series: Any) -> str:
     return "the series" if ids is None else f"series {str(ids[series])!r}"
 
@@ -101,6 +109,8 @@ def tidy(frame: pd.DataFrame, layout: Layout, columns: list[str], what: str) -> 
     if layout.id in frame.columns:
         series, ids = pd.factorize(frame[layout.id])
         refuse_values(frame[layout.id], series < 0, "a series' id")
+        merged, _ = pd.factorize(id_keys(ids))
+        series, ids = merged[series], ids[np.unique(merged, return_index=True)[1]]
     times = _as_times(frame[layout.time], series, layout.timezone)
     instants = as_instants(times)
     order = np.lexsort((instants, series))

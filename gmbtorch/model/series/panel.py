@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gmbtorch.model.columns import as_labels
 from gmbtorch.model.features import NumberEncoder, TableEncoder
 from gmbtorch.model.series.clock import Clock, Integers
-from gmbtorch.model.series.frames import Layout, Long, name_series
+from gmbtorch.model.series.frames import Layout, Long, id_keys, name_series
 
 _MOST_SLOTS = 200_000_000
 _MOST_SLOTS_PER_ROW = 50
@@ -144,7 +145,7 @@ class PanelEncoder:
                 raise ValueError(f"only one of history and future has {self.layout.id!r}")
             series = rows.series
             if rows.ids is not None and panel.ids is not None:
-                series = panel.ids.get_indexer(rows.ids)[series]
+                series = id_keys(panel.ids).get_indexer(id_keys(rows.ids))[series]
             given = pd.MultiIndex.from_arrays([series, rows.times])
             wanted = pd.MultiIndex.from_arrays([panel.series_at(slots).numpy(), panel.times(slots)])
             (known,) = np.nonzero(series >= 0)
@@ -195,11 +196,13 @@ class PanelEncoder:
     def _static_table(self, rows: Long, n_series: int) -> pd.DataFrame:
         if not self.layout.static:
             return pd.DataFrame(index=range(n_series))
-        by_series = rows.table[self.layout.static].groupby(rows.series)
-        for name, counts in by_series.nunique().items():
+        for name in self.layout.static:
+            codes, labels = as_labels(rows.table[name])
+            levels = pd.Series(pd.factorize(pd.Series(labels).replace("", None))[0][codes])
+            counts = levels.mask(levels < 0).groupby(rows.series).nunique()
             if counts.max() > 1:
                 raise ValueError(
                     f"static covariate {name!r} changes within "
                     f"{name_series(rows.ids, counts.idxmax())}: make it a past or future one"
                 )
-        return by_series.first()
+        return rows.table[self.layout.static].groupby(rows.series).first()
