@@ -60,7 +60,8 @@ def match_columns(data: Any, names: list[str], what: str, model: str = "the mode
     if sorted(found) != sorted(names) and (are_numbered(found) or are_numbered(names)):
         if len(found) != len(names):
             raise ValueError(
-                f"{what} has {len(found)} features, but {model} is expecting {len(names)} features as input"
+                f"{what} has {len(found)} features, but {model} is expecting {len(names)} "
+                "features as input"
             )
         return table.set_axis(names, axis=1)
     if missing := [name for name in names if name not in table.columns]:

@@ -172,7 +172,8 @@ class GeoMedEstimator(BoostedEstimator):
         table, results = self._table(X), []
         for start in range(0, max(len(table), 1), _CHUNK_ROWS):
             x = torch.from_numpy(self.encoder_(table.iloc[start : start + _CHUNK_ROWS]))
-            results.append(function(x.to(self.ensemble_.votes.device)).cpu())
+            with torch.inference_mode():
+                results.append(function(x.to(self.ensemble_.votes.device)).cpu())
         return torch.cat(results)
 
     def _predict_shares(self, X: Any) -> NDArray[np.float64]:

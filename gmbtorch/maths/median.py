@@ -11,6 +11,7 @@ from gmbtorch.maths.geometry import get_geometry
 # A CPU is fastest when a chunk's temporaries stay in cache, a GPU when launches are few.
 _CPU_CHUNK_ELEMENTS = 2**20
 _GPU_CHUNK_ELEMENTS = 2**26
+_LARGEST_HEAP_BLOCK = 31 * 2**20
 
 Weights = Tensor | Sequence[float] | None
 
@@ -63,9 +64,14 @@ def geometric_median(
     median, residual = points.new_empty(len(points), d), points.new_zeros(len(points))
 
     budget = _CPU_CHUNK_ELEMENTS if points.is_cpu else _GPU_CHUNK_ELEMENTS
-    chunk_rows = max(1, budget // (members * d))
+    # The iterative solvers make more calls, and smaller temporaries.
+    chunk_rows = max(1, budget * (2 if space.residual else 1) // (members * d))
+    if points.is_cpu and len(points) > chunk_rows:
+        # Once glibc has freed a block this large, it keeps each chunk's memory for the next.
+        # Otherwise half the time goes on page faults.
+        points.new_empty(_LARGEST_HEAP_BLOCK, dtype=torch.uint8)
     working_dtype = torch.promote_types(points.dtype, torch.float32)
-    with torch.autocast(points.device.type, enabled=False):
+    with torch.inference_mode(), torch.autocast(points.device.type, enabled=False):
         for start in range(0, len(points), chunk_rows):
             rows = slice(start, start + chunk_rows)
             _check_points(points[rows], space.on_simplex)

@@ -38,8 +38,8 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
     done; the others descend again from every member and keep the best result.
     """
     roots, votes = _roots(points), votes.to(points.dtype)
-    _, members, d = points.shape
-    if points.dtype == torch.float32 and d >= _LEAST_REDUCTION * members:
+    n, members, d = points.shape
+    if points.dtype == torch.float32 and d >= _LEAST_REDUCTION * members and n > 1:
         centre, distances = _on_sphere_in_span(roots, votes)
     else:
         centre, distances = _on_sphere(roots, votes)

@@ -64,7 +64,7 @@ class Rows:
         return len(self.dataset)
 
     def batches(self, indices: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
-        """An `(x, y)` for each tensor of inputs' numbers. A subclass may vary them in `training`."""
+        """An `(x, y)` for each tensor of inputs' numbers. `training` allows augmentation."""
         if self._in_tensors:
             tensors = self.dataset.tensors
             return ([t.index_select(0, rows.to(t.device)) for t in tensors] for rows in indices)
