@@ -23,16 +23,13 @@ _TEST_WINDOWS = 14
 @brief_errors()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("evaluate", __doc__)
-    windows = (
-        f"For series: the last horizons to score, of those unseen. {_TEST_WINDOWS} by default."
-    )
+    windows = f"For series: the last horizons to score, if unseen. {_TEST_WINDOWS} by default."
     parser.add_argument("--n_windows", type=int, help=windows)
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
     options = parser.parse_args(argv)
-    json_file, report_file = (
-        name and output_path(name, options) for name in (options.json, options.report)
-    )
+    json_file = options.json and output_path(options.json, options)
+    report_file = options.report and output_path(options.report, options)
     model = open_model(options, series_only=["n_windows"])
 
     from gmbtorch.commands import assessment, report  # Slow imports, which --help can skip.

@@ -47,11 +47,10 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.DataFrame]:
     """A chunk at a time, so that the file may be larger than memory."""
+    named = hasattr(model, "feature_names_in_")
     for table in read_for(model, options.data, options, whole=False):
         require_columns(table, options.keep, options.data)
-        features = (
-            table if hasattr(model, "feature_names_in_") else table.drop(columns=options.keep)
-        )
+        features = table if named else table.drop(columns=options.keep)
         kept = table[options.keep].reset_index(drop=True)
         yield pd.concat([kept, _forecast(model, features, options.quantiles)], axis=1)
 

@@ -39,25 +39,9 @@ def assess_table(model: GeoMedEstimator, baseline: Sample, rows: Sample) -> Asse
         X, y = rows.X, rows.y
         yield Section("Calibration", _ON_THE_DIAGONAL, plots.calibration(model, X, y))
         yield Section("Example forecasts", "Rows chosen at random.", plots.examples(model, X, y))
-        rises, scores = (
-            permutation_importance(model, X, y),
-            row_scores(model, X, y).nlargest(_HARDEST_ROWS),
-        )
-        columns = rises.index[:_SHOWN_COLUMNS]
-        hardest, truth = X.loc[scores.index, columns], y.loc[scores.index].iloc[:, :_SHOWN_COLUMNS]
-        parts = [scores.rename(f"score ({scores.name})"), truth, hardest]
-        if y.shape[1] == 1:
-            parts.insert(
-                2,
-                pd.Series(
-                    model.predict(X.loc[scores.index]).ravel(), scores.index, name="forecast"
-                ),
-            )
-        yield Section(
-            "Hardest rows",
-            "The worst scores, with the columns that matter most. Rows are counted from 0.",
-            pd.concat(parts, axis=1).rename_axis("row"),
-        )
+        rises = permutation_importance(model, X, y)
+        text = "The worst scores, with the columns that matter most. Rows are counted from 0."
+        yield Section("Hardest rows", text, _hardest(model, rows, rises.index[:_SHOWN_COLUMNS]))
         yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
 
     return Assessment(len(rows.y), held_out_scores(model, baseline, rows), sections)
@@ -73,11 +57,9 @@ def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> As
         yield Section("Calibration", _ON_THE_DIAGONAL, plots.backtest_calibration(backtest))
         yield Section("Example forecasts", "The last window.", _last_window(backtest, table))
         errors = (forecasts[layout.target] - forecasts["q0.5"]).abs().nlargest(_HARDEST_ROWS)
-        keys = [name for name in (layout.id, layout.time) if name in forecasts.columns]
-        hardest = forecasts.loc[
-            errors.index, ["step", layout.target, "q0.1", "q0.5", "q0.9", *keys]
-        ]
-        yield Section("Hardest rows", "The median's largest errors.", hardest.set_index(keys))
+        hardest = forecasts.loc[errors.index].set_index(layout.keys_in(forecasts))
+        shown = ["step", layout.target, "q0.1", "q0.5", "q0.9"]
+        yield Section("Hardest rows", "The median's largest errors.", hardest[shown])
         if len(rises := covariate_importance(model, table, n_windows)):
             yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
 
@@ -89,17 +71,25 @@ def flat_by_step(backtest: Backtest) -> pd.DataFrame:
     return by_step.set_axis(by_step.columns.map(": ".join), axis=1)
 
 
+def _hardest(model: GeoMedEstimator, rows: Sample, columns: pd.Index) -> pd.DataFrame:
+    scores = row_scores(model, rows.X, rows.y).nlargest(_HARDEST_ROWS)
+    X, y = rows.X.loc[scores.index], rows.y.loc[scores.index]
+    parts = [scores.to_frame(f"score ({scores.name})"), y.iloc[:, :_SHOWN_COLUMNS]]
+    if y.shape[1] == 1:
+        parts.append(pd.DataFrame({"forecast": model.predict(X).ravel()}, X.index))
+    return pd.concat([*parts, X[columns]], axis=1).rename_axis("row")
+
+
 def _last_window(backtest: Backtest, table: pd.DataFrame) -> Figure:
     model, forecasts = backtest.model, backtest.forecasts
     layout = model.encoder_.layout
-    frame, cutoffs = model.tidy(table).frame(layout), forecasts["cutoff"].max()
-    if layout.id in frame.columns:
+    frame, keys = model.tidy(table).frame(layout), layout.keys_in(forecasts)
+    # The backtest bore with absent rows, at a cutoff or after it, which predict needs.
+    starts = forecasts.assign(**{layout.time: forecasts["cutoff"]})
+    frame = frame.merge(pd.concat([forecasts, starts])[keys].drop_duplicates(), "outer", on=keys)
+    future = frame.assign(**frame[layout.future].ffill().bfill()) if layout.future else None
+    cutoffs = forecasts["cutoff"].max()
+    if layout.id in keys:
         by_series = forecasts.groupby(layout.id, observed=True)["cutoff"].max()
         cutoffs = by_series.reindex(frame[layout.id]).array
-    history = frame[frame[layout.time] <= cutoffs]
-    future = None
-    if layout.future:  # The backtest bore with gaps in these, which predict would refuse.
-        keys = [name for name in (layout.id, layout.time) if name in frame.columns]
-        steps = frame.merge(forecasts[keys], how="outer", on=keys)
-        future = steps.assign(**steps[layout.future].ffill().bfill())
-    return plots.fan_chart(model, history, future, truth=frame)
+    return plots.fan_chart(model, frame[frame[layout.time] <= cutoffs], future, truth=frame)

@@ -82,16 +82,15 @@ class SeriesJob:
         lengths = table.get(recipe.id_column, pd.Series(0, table.index)).value_counts()
         console.print(f"Forecasting {len(lengths)} series from {len(table)} rows")
         spare = int(recipe.test_fraction * lengths.median()) // max(recipe.horizon, 1)
-        self.n_windows = (
-            min(spare, _MOST_TEST_WINDOWS) if recipe.n_windows is None else recipe.n_windows
-        )
+        by_default = min(spare, _MOST_TEST_WINDOWS)
+        self.n_windows = by_default if recipe.n_windows is None else recipe.n_windows
 
     def fit(self, **options: Any) -> GeoMedForecaster:
         if self.n_windows:
             self.backtest = self.model.backtest(self.table, self.n_windows, refit=True, **options)
-        self.model = (
-            self.backtest.model if self.n_windows else self.model.fit(self.table, **options)
-        )
+            self.model = self.backtest.model
+        else:
+            self.model.fit(self.table, **options)
         tuned = self.model.tuned_params_
         console.print(
             *(f"{name} {tuned[name]}" for name in ("freq", "seasons", "context")), sep=", "

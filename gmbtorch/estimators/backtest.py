@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gmbtorch.model.columns import as_labels
+from gmbtorch.model.series.anchors import by_phase, latest_known
 from gmbtorch.model.series.frames import as_instants
 from gmbtorch.model.series.panel import Panel
-from gmbtorch.model.series.windows import Windowing, latest_known
+from gmbtorch.model.series.windows import Windowing
 
 if TYPE_CHECKING:
     from gmbtorch.estimators.forecaster import GeoMedForecaster
@@ -142,8 +143,8 @@ def _seasonal_naive(panel: Panel, windowing: Windowing, origins: Tensor) -> Tens
     """
     past, season = windowing.past(panel, origins), windowing.season
     steps = torch.arange(windowing.horizon, device="cpu")
-    by_phase = latest_known(windowing.cycles(past), dim=1)[:, 0]
-    centres = by_phase.where(~by_phase.isnan(), latest_known(past, dim=1))[:, steps % season]
+    lasts = latest_known(by_phase(past, season), dim=1)[:, 0]
+    centres = lasts.where(~lasts.isnan(), latest_known(past, dim=1))[:, steps % season]
     changes = pad(past[:, season:] - past[:, :-season], (0, 1), value=torch.nan)
     spread = torch.cat([changes, -changes], 1).nanquantile(past.new_tensor(LEVELS), dim=1).T
     return (

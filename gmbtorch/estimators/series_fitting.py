@@ -11,7 +11,8 @@ from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.windows import Windowing
 from gmbtorch.model.targets import Steps
 from gmbtorch.training.callback import GeoMedBoost
-from gmbtorch.training.data import BoostingData, Rows, default_steps
+from gmbtorch.training.data import BoostingData, default_steps
+from gmbtorch.training.rows import Rows
 from gmbtorch.training.series import WindowRows, choose_origins
 
 _SAMPLED_ROWS = 50_000

@@ -36,9 +36,8 @@ def calibration(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     truth = target.encode(model.observed(rows.y)).double().numpy().ravel()
     if not target.is_density:
         return against_diagonal(stated[:_MOST_DOTS], truth[:_MOST_DOTS], "predicted", "true", ".")
-    means = (
-        pd.DataFrame({"stated": stated, "truth": truth}).groupby(10 * stated // stated.max()).mean()
-    )
+    tenths = 10 * stated // stated.max()
+    means = pd.DataFrame({"stated": stated, "truth": truth}).groupby(tenths).mean()
     return against_diagonal(means["stated"], means["truth"], "stated probability", "observed share")
 
 

@@ -15,7 +15,8 @@ from gmbtorch.model.blueprint import Blueprint, evaluating, fits_itself
 from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_number
-from gmbtorch.training.data import BoostingData, Rows
+from gmbtorch.training.data import BoostingData
+from gmbtorch.training.rows import Rows
 from gmbtorch.training.soap import Soap
 
 

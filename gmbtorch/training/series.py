@@ -10,7 +10,7 @@ from torch import Tensor
 from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.support import Limits
 from gmbtorch.model.series.windows import Windowing
-from gmbtorch.training.data import Fold, Rows, at_most
+from gmbtorch.training.rows import Fold, Rows, at_most
 
 _MOST_ROWS = 1_500_000
 _MOST_FOLD_ROWS = 32_000

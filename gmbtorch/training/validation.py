@@ -70,10 +70,8 @@ class Evidence:
     def _forecasts(self, n_members: int) -> Iterator[Forecasts]:
         votes, train = self.ledger.votes(n_members), self.data.train
         if val := self.data.val:
-            points, rows = (
-                self.ledger.validation_points[:n_members],
-                val.rows_of(self.validation_inputs),
-            )
+            points = self.ledger.validation_points[:n_members]
+            rows = val.rows_of(self.validation_inputs)
             yield self._join(points, votes, val.y[rows], val.weights[rows])
             return
         unseen = {t: held for t, held in enumerate(self.ledger.unseen[:n_members]) if held}

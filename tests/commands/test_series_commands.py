@@ -58,6 +58,13 @@ def test_future_covariates_come_from_a_second_file(sales):
         run(predict, "--model run --data history.csv --future future.csv --out future.csv")
 
 
+def test_a_report_bears_with_absent_rows_around_the_last_cutoff():
+    frame = waves(2, 60).assign(price=lambda t: t.index % 5).drop([55, 56, 57, 116])
+    frame.to_csv("gaps.csv", index=False)
+    run(train, f"--data gaps.csv --horizon 3 --future_covariates price --out run {BRIEFLY}")
+    assert "Permutation importance" in Path("run/report.html").read_text("utf-8")
+
+
 def test_the_model_remembers_a_number_that_marks_a_missing_target():
     frame = waves(2, 60)
     frame.loc[55::9, "y"] = np.nan

@@ -1,6 +1,6 @@
 """The predictive distribution of series."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -84,9 +84,8 @@ class SeriesDistribution(Law):
         """The log mass on a point mass, and the log density elsewhere."""
         value = self._broadcast(value)
         mass = self.point_mass(value)
-        density = (
-            self.body.log_prob(self._standard(value)) + (self._between / self.scaling.scale).log()
-        )
+        stretch = self._between / self.scaling.scale
+        density = self.body.log_prob(self._standard(value)) + stretch.log()
         inside = (self._lower < value) & (value < self._upper) & ~self._whole
         return density.where(inside & (mass < 1e-12), mass.log())
 
@@ -123,11 +122,10 @@ class SeriesDistribution(Law):
     def _latent_cdf(self, value: Tensor) -> Tensor:
         return self.ends[..., 0] + self._between * self.body.cdf(self._standard(value))
 
-    def _expect(self, function: Any) -> Tensor:
+    def _expect(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         means = self.body.bins.laws.mean_minus(0).view(-1, *[1] * len(self.batch_shape))
-        total = self._between * (
-            self.body.probs.movedim(-1, 0) * function(self._values(means))
-        ).sum(0)
+        by_bin = self.body.probs.movedim(-1, 0) * function(self._values(means))
+        total = self._between * by_bin.sum(0)
         for mass, bound in zip(self.ends.unbind(-1), (self._lower, self._upper), strict=True):
             total = total + (mass * function(bound)).where(mass > 0, 0)
         return total

@@ -38,6 +38,10 @@ class Layout:
     def values(self) -> list[str]:
         return [self.target, *self.static, *self.past, *self.future]
 
+    def keys_in(self, frame: pd.DataFrame) -> list[str]:
+        """The id, if the frame has one, and the time."""
+        return [name for name in (self.id, self.time) if name in frame.columns]
+
     def read_target(self, table: pd.DataFrame) -> NDArray[np.float64]:
         values = as_numbers(table[self.target])
         return np.where(np.isin(values, self.missing_markers), np.nan, values)

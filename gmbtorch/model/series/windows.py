@@ -10,11 +10,16 @@ from torch.nn.functional import pad
 
 from gmbtorch.model.binning import Bounds
 from gmbtorch.model.limits import MAX_CONTEXT, MAX_HORIZON, check_limit
+from gmbtorch.model.series.anchors import (
+    blended_anchor,
+    latest_known,
+    mean_deviation,
+    row_mean,
+    tamed,
+)
 from gmbtorch.model.series.panel import Panel
 from gmbtorch.model.series.support import Limits, Support
 
-_CYCLE_DECAY = 0.75
-_LEAST_TO_TAME, _WILD_RANGES = 12, 10
 _FARTHEST_INPUT = 50
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -68,12 +73,6 @@ class Windowing:
         starts = panel.starts[panel.series_at(origins), None]
         return panel.values[slots.clamp_min(0)].where(slots >= starts, torch.nan)
 
-    def cycles(self, past: Tensor) -> Tensor:
-        """`[batch, cycles, season]`: a `past` by phase, where the origin's phase is 0."""
-        return pad(past, (-self.context % self.season, 0), value=math.nan).unflatten(
-            1, (-1, self.season)
-        )
-
     def ahead(self, origins: Tensor) -> Tensor:
         """`[batch, horizon]`: the slots to forecast."""
         return origins[:, None] + torch.arange(self.horizon, device="cpu")
@@ -81,15 +80,16 @@ class Windowing:
     def inputs(self, panel: Panel, origins: Tensor, past: Tensor) -> tuple[Tensor, Scaling]:
         """`[batch, context + horizon, channels]` for a learner; see docs/series.md."""
         limits = self.support.limits(past)
-        past = _tamed(past)
+        past = tamed(past)
         # Differences from a value of the window keep their precision in float32.
         base = latest_known(past, dim=1)
-        size = base.abs().where(base != 0, self.typical)
+        size = past.abs().nan_to_num(0).amax(1, keepdim=True)
+        size = size.where(size > 0, self.typical)
         centred = ((past - base) / size).float()
-        anchor, scale = self._anchor(centred)
+        anchor, scale = blended_anchor(centred, self.horizon, self.season)
         n_known = (~past.isnan()).sum(1, keepdim=True)
         scale = scale.where(scale > 0, (1 / n_known).where(base != 0, 1))
-        spread = scale + _mean((centred - _mean(centred)).abs())
+        spread = scale + mean_deviation(centred)
 
         residuals = (centred - anchor[:, : self.context]) / scale
         residuals = pad(residuals, (0, self.horizon), value=math.nan)
@@ -97,7 +97,7 @@ class Windowing:
         own = [
             _squash(residuals.nan_to_num(0)),
             ~residuals.isnan(),
-            _squash((anchor - _mean(centred)) / spread),
+            _squash((anchor - row_mean(centred)) / spread),
             _squash(anchor / scale),
             (height.abs() + 1).log().copysign(height) / 2,
             ((spread / scale).log() / 2).expand_as(anchor),
@@ -121,35 +121,6 @@ class Windowing:
         arguments: dict[str, Any] = config | {"support": Support(**config["support"])}
         return cls(**arguments)
 
-    def _anchor(self, past: Tensor) -> tuple[Tensor, Tensor]:
-        """A plain forecast over the whole window and its error, from a `past` that ends on 0.
-
-        It blends the seasonal pattern with that last value, by how each would have fared.
-        """
-        whole_seasons = self.season * math.ceil(self.horizon / 2 / self.season)
-        seasonal_error = _typical_change(past, whole_seasons)
-        lags = [1 + (self.horizon - 1) * third // 3 for third in range(4)]
-        flat_error = _mean(torch.cat([_typical_change(past, lag) for lag in lags], dim=1))
-        # A short past has no such pairs, and one that repeats exactly has no change.
-        deviation = _mean((past - _mean(past)).abs())
-        flat_error = flat_error.where(~flat_error.isnan(), deviation)
-        repeats = (past[:, whole_seasons:] == past[:, :-whole_seasons]).any(1, keepdim=True)
-        seasonal_error = seasonal_error.where(~seasonal_error.isnan(), flat_error * ~repeats)
-        trust = (1 / (1 + (seasonal_error / flat_error) ** 4)).nan_to_num(0)
-        return trust * self._pattern(past), flat_error.lerp(
-            seasonal_error, trust
-        ) + deviation / 1000
-
-    def _pattern(self, past: Tensor) -> Tensor:
-        """The latest season's level plus the recent seasons' shape, over the whole window."""
-        cycles = self.cycles(past)
-        levels = cycles.nanmean(2, keepdim=True)
-        recency = _CYCLE_DECAY ** torch.arange(cycles.shape[1], 0, -1, device="cpu")[:, None]
-        weights = recency.clamp_min(1e-6) * ~cycles.isnan()
-        shape = ((weights * (cycles - levels)).nansum(1) / weights.sum(1)).nan_to_num(0)
-        phases = torch.arange(-self.context, self.horizon, device="cpu") % self.season
-        return (latest_known(levels[..., 0], dim=1) + shape)[:, phases]
-
     def _covariates(self, panel: Panel, origins: Tensor) -> list[Tensor]:
         series = panel.series_at(origins)
         steps = torch.arange(-self.context, self.horizon, device="cpu")
@@ -162,35 +133,6 @@ class Windowing:
             panel.past[slots].where(inside & (steps < 0)[:, None], 0),
             panel.static[series, None].expand(-1, len(steps), -1),
         ]
-
-
-def latest_known(values: Tensor, dim: int) -> Tensor:
-    """The last value along `dim` that is not NaN, if there is one. That axis stays, at size 1."""
-    backwards = values.flip(dim)
-    return backwards.gather(dim, backwards.isnan().byte().argmin(dim, keepdim=True))
-
-
-def _tamed(past: Tensor) -> Tensor:
-    """Without up to two values at each end that lie far beyond the range of the others."""
-    if past.shape[1] < _LEAST_TO_TAME:
-        return past
-    high, low = (
-        sign * (sign * past).nan_to_num(-math.inf).topk(3).values[:, 2:] for sign in (1, -1)
-    )
-    enough = (~past.isnan()).sum(1, keepdim=True) >= _LEAST_TO_TAME
-    reach = _WILD_RANGES * (high - low)
-    wild = (past < low - reach) | (past > high + reach)
-    return past.masked_fill(wild & enough & (reach > 0), math.nan)
-
-
-def _typical_change(past: Tensor, lag: int) -> Tensor:
-    """`[batch, 1]`. Where most steps change nothing, the size of a change is what matters."""
-    changes = (past[:, lag:] - past[:, :-lag]).abs().nan_to_num(0)
-    return changes.sum(1, keepdim=True) / changes.sign().sum(1, keepdim=True)
-
-
-def _mean(values: Tensor) -> Tensor:
-    return values.nanmean(1, keepdim=True)
 
 
 def _squash(values: Tensor) -> Tensor:
