@@ -3,6 +3,7 @@
 import glob
 import gzip
 import re
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.model.columns import kind_of, refuse_values
 
 _VECTOR_ROWS = 2048  # DuckDB fetches whole vectors.
+_STREAMING = "SET memory_limit = '512MB'; SET threads = 2; SET temp_directory = ''"
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
@@ -63,6 +65,8 @@ def read_text(
             arguments = "".join(f", {name} = ${name}" for name in given)
             query = f"SELECT {columns} FROM read_csv($file{arguments})"
             with _connect() as connection:
+                if n_rows < sys.maxsize:  # Or DuckDB would cache all the file that it has read.
+                    connection.execute(_STREAMING)
                 result = connection.execute(query, {"file": file, **given})
                 if (
                     len(result.description) == 1

@@ -22,7 +22,8 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
     """
     values, vote_through = _in_order(points, votes)
     # The quantiles' sum starts at that of the least values, and jumps at each cumulative vote.
-    jumps = values.roll(-1).sub_(values)
+    jumps, flat = torch.empty_like(values), values.flatten()
+    torch.sub(flat[1:], flat[:-1], out=jumps.view(-1)[:-1])
     jumps[..., -1] = 0
     needed = 1 - values[..., 0].sum(-1, keepdim=True)
     level = _crossing(vote_through.flatten(1), jumps.flatten(1), needed)
@@ -37,13 +38,13 @@ def _in_order(points: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
     """Each coordinate's values in order and their cumulative votes, both `[n, d, T]` in float64."""
     n, members, d = points.shape
     if points.is_cpu and points.dtype == torch.float32:
-        # NumPy sorts many times faster than either library finds an order. So each value becomes
-        # the high half of a float64, which sorts as it does, and carries its number in the low.
-        keys = points.new_empty(n, d, members, dtype=torch.int64).copy_(points.mT.view(torch.int32))
-        keys.bitwise_left_shift_(32).bitwise_or_(torch.arange(members, device="cpu"))
-        keys.view(torch.float64).numpy().sort()
-        values = (keys >> 32).int().view(torch.float32)
-        order = keys.bitwise_and_(2**32 - 1)
+        # NumPy sorts many times faster than either library finds an order. So each value carries
+        # its member's number, in the 29 low bits that are zero in a float32 made float64.
+        values = points.new_empty(n, d, members, dtype=torch.float64).copy_(points.mT)
+        bits = values.view(torch.int64).bitwise_or_(torch.arange(members, device="cpu"))
+        values.numpy().sort()
+        order = bits & (2**29 - 1)
+        bits ^= order
     else:
         values, order = points.mT.contiguous().sort()
     return values.double(), votes.gather(1, order.flatten(1)).view_as(order).cumsum_(-1)
