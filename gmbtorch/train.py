@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jsonargparse import Namespace
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     is_series = recipe.kind == Steps.kind or (recipe.kind == "auto" and recipe.horizon is not None)
     job = SeriesJob(recipe) if is_series else TableJob(recipe)
     if recipe.more_rounds:
-        job.model = _saved_like(job.model, out)  # type: ignore[assignment]
+        job.model = _saved_like(job.model, out)
     out.mkdir(parents=True, exist_ok=True)
 
     from gmbtorch.commands.progress import RoundProgress  # A slow import, which --help can skip.
@@ -67,7 +68,7 @@ def _refuse_finished_run(out: Path) -> None:
             raise FileExistsError(f"{out} already holds {name}: pass --overwrite or another --out")
 
 
-def _saved_like(wanted: BoostedEstimator, out: Path) -> BoostedEstimator:
+def _saved_like(wanted: BoostedEstimator, out: Path) -> Any:
     """The model in `out`, if it has these options but for the number of rounds."""
     saved = load(out, learner=None if wanted.blueprint().built_in else wanted.blueprint().factory)
     if type(saved) is not type(wanted):

@@ -58,7 +58,7 @@ def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> As
         yield Section("Example forecasts", "The last window.", _last_window(backtest, table))
         errors = (forecasts[layout.target] - forecasts["q0.5"]).abs().nlargest(_HARDEST_ROWS)
         hardest = forecasts.loc[errors.index].set_index(layout.keys_in(forecasts))
-        shown = ["step", layout.target, "q0.1", "q0.5", "q0.9"]
+        shown = ["ahead", layout.target, "q0.1", "q0.5", "q0.9"]
         yield Section("Hardest rows", "The median's largest errors.", hardest[shown])
         if len(rises := covariate_importance(model, table, n_windows)):
             yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))

@@ -28,7 +28,7 @@ class Backtest:
     """
     Attributes:
         forecasts: A row for each step of each window: the id, the time, the `mean`, nine deciles,
-            the `cutoff` that it was forecast from, its `step`, and the truth.
+            the `cutoff` that it was forecast from, how many steps `ahead` of that it is, and the truth.
         model: The forecaster that was scored.
     """
 
@@ -115,7 +115,7 @@ def score_windows(
     steps = np.tile(np.arange(1, windowing.horizon + 1), len(y))
     terms = {name: _terms(q, y, scales).assign(step=steps) for name, q in deciles.items()}
     cutoffs = panel.times(origins - 1).repeat(windowing.horizon)
-    truth = {"cutoff": cutoffs, "step": steps, model.encoder_.layout.target: y.ravel()}
+    truth = {"cutoff": cutoffs, "ahead": steps, model.encoder_.layout.target: y.ravel()}
     forecasts = pd.concat([forecasts, pd.DataFrame(truth)], axis=1)
     return Backtest(forecasts, model, terms)
 

@@ -17,15 +17,15 @@ def test_scores_match_a_loop_over_series_and_windows(daily):
     pd.testing.assert_series_equal(
         rows.merge(frame, on=["unique_id", "ds"]).eval("y_x - y_y"), pd.Series(np.zeros(124))
     )
-    assert ((rows.ds - rows.cutoff).dt.days == rows.step).all()
+    assert ((rows.ds - rows.cutoff).dt.days == rows.ahead).all()
 
     by_day = frame.pivot(index="ds", columns="unique_id", values="y")
     scale = rows.unique_id.map(by_day[:200].diff(7).abs().mean())
     naive = by_day.shift(7).fillna(by_day.shift(14))
     naive = np.array([naive.loc[row.ds, row.unique_id] for row in rows.itertuples()])
     for scores, kept in [
-        (result.scores.unstack(), rows.step > 0),
-        (result.by_step.loc[2], rows.step == 2),
+        (result.scores.unstack(), rows.ahead > 0),
+        (result.by_step.loc[2], rows.ahead == 2),
     ]:
         part = rows[kept]
         losses = [mean_pinball_loss(part.y, part[f"q0.{k}"], alpha=k / 10) for k in range(1, 10)]

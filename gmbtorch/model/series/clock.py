@@ -50,7 +50,7 @@ class Clock:
             if not str(freq).isdigit() or int(freq) < 1:
                 raise ValueError(f"freq must be a positive integer for integer times, got {freq!r}")
             return cls(int(freq), None, False, [])
-        if isinstance(freq, int):
+        if isinstance(freq, int) or (freq and to_offset(freq).n < 1):
             raise ValueError(f"freq must be such as 'h' or 'D' for timestamps, got {freq!r}")
 
         closest: tuple[int, Self] | None = None

@@ -33,6 +33,14 @@ class Layout:
         names = pd.Index([self.time, self.target, *self.past, *self.future, *self.static])
         if names.has_duplicates:
             raise ValueError(f"column {names[names.duplicated()][0]!r} is given more than one role")
+        if taken := {self.id, self.time, self.target} & {"mean", "cutoff", "ahead"}:
+            raise ValueError(f"rename column {taken.pop()!r}: forecasts have one of that name")
+        try:
+            pd.Timestamp(0, tz=self.timezone)
+        except (KeyError, OSError, ValueError) as error:
+            raise ValueError(
+                f"timezone must be such as 'Europe/Paris', got {self.timezone!r}"
+            ) from error
 
     @property
     def values(self) -> list[str]:
