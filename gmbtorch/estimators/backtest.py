@@ -28,7 +28,7 @@ class Backtest:
     """
     Attributes:
         forecasts: A row for each step of each window: the id, the time, the `mean`, nine deciles,
-            the `cutoff` that it was forecast from, how many steps `ahead` of that it is, and the truth.
+            the `cutoff` that it was forecast from, its steps `ahead` of that, and the truth.
         model: The forecaster that was scored.
     """
 
