@@ -56,6 +56,12 @@ def test_the_middle_of_each_month_periods_and_integer_steps_go_on():
     assert next_times([1993, 1998, 2008, 2013]).tolist() == [2018, 2023, 2028]
 
 
+def test_dates_written_as_numbers_are_dates():
+    assert next_times([20240227, 20240228, 20240229])[0] == pd.Timestamp("2024-03-01")
+    assert next_times([202311, 202312, 202401])[0] == pd.Timestamp("2024-02-01")
+    assert next_times([202311, 202312, 202313])[0] == 202314
+
+
 def test_six_hourly_times_stay_on_the_wall_clock_across_a_change():
     times = pd.date_range("2024-03-25", periods=43, freq="6h").tz_localize("Europe/Berlin")
     assert next_times(times[:40]).tolist() == times[40:].tolist()

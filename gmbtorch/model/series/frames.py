@@ -157,7 +157,9 @@ def _as_times(column: pd.Series, series: NDArray[np.intp], timezone: str | None)
     if kind_of(column) == "number":
         steps = as_numbers(column)
         refuse_values(column, steps != steps.round(), "a whole number or a date")
-        return pd.Index(steps.astype(np.int64))
+        if (dates := _packed_dates(whole := pd.Index(steps.astype(np.int64)))) is None:
+            return whole
+        column = pd.Series(dates, name=column.name)
     times = pd.DatetimeIndex(column if column.dtype.kind == "M" else _parse(column, timezone))
     if timezone is None:
         return times
@@ -168,6 +170,15 @@ def _as_times(column: pd.Series, series: NDArray[np.intp], timezone: str | None)
     local = times.tz_localize(timezone, ambiguous=earlier, nonexistent="NaT")
     refuse_values(column, local.isna(), f"a time that exists in {timezone}")
     return local
+
+
+def _packed_dates(numbers: pd.Index) -> pd.DatetimeIndex | None:
+    """If they all read as 20241231 or 202412 do. As steps, they would have false gaps."""
+    for pattern, year in (("%Y%m%d", 10_000), ("%Y%m", 100)):
+        if 1900 * year < numbers.min() and numbers.max() < 2100 * year:
+            dates = pd.to_datetime(numbers.astype(str), format=pattern, errors="coerce")
+            return None if dates.hasnans else dates
+    return None
 
 
 def _parse(column: pd.Series, timezone: str | None) -> pd.Series:
