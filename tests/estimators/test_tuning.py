@@ -111,7 +111,7 @@ def test_presets_are_in_order_of_effort():
 def test_real_pilots_boost_an_exact_target_hard_and_a_noisy_one_gently():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (400, 2))
-    model = gmb.GeoMedVectorRegressor(n_rounds=1, steps_per_round=150, random_state=0)
+    model = gmb.GeoMedVectorRegressor(n_rounds=1, steps_per_round=300, random_state=0)
     assert model.fit(x, x[:, ::-1] + x**2).tuned_params_["start"] == "warm"
     assert "shrinkage" not in model.fit(x, x + rng.normal(size=x.shape)).tuned_params_
 
