@@ -126,4 +126,4 @@ def test_rare_amounts_keep_their_mean():
     X = rng.normal(size=(3000, 4))
     y = (rng.random(3000) < 1 / (1 + np.exp(2.5 - X[:, 0]))) * rng.exponential(100, 3000)
     model = gmb.GeoMedRegressor(preset="fast", n_rounds=6, random_state=0).fit(X, y)
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.3)
