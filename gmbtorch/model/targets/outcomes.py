@@ -24,6 +24,7 @@ from gmbtorch.model.targets.base import (
 )
 
 _CRPS_WEIGHT = 6.0
+_LEAST_EXPECTED_CRPS = 1e-6  # Below it, a float32 CDF holds only rounding.
 
 
 class Ordered(Target):
@@ -51,14 +52,19 @@ class Ordered(Target):
         return (errors * errors) @ self.gaps.to(points.dtype)
 
     def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """Cross-entropy, plus the log of the batch's CRPS.
+        """Cross-entropy, plus the CRPS in units of the CRPS that the forecasts expect to get.
 
         The log score alone gives up on the rows that it finds hard, by widening their densities.
-        Taking the log keeps the two in balance whatever the scale and the noise of `y`.
+        The unit keeps the two in balance whatever the scale and the noise of `y`. It must not
+        depend on `y`: a batch that holds a rare large value would then count for less than one
+        without, and the loss would no longer be a proper score.
         """
         truth = self.encode(y).to(points.dtype)[..., None]
         crps = self.misfit(points, truth.mT).mean()
-        return _CRPS_WEIGHT * (crps + 1e-30).log() - (points @ truth).log().mean()
+        cdf = points.detach().cumsum(-1)
+        expected_crps = ((cdf * (1 - cdf)) @ self.gaps.to(points.dtype)).mean()
+        cross_entropy = -(points @ truth).log().mean()
+        return cross_entropy + _CRPS_WEIGHT * crps / expected_crps.clamp_min(_LEAST_EXPECTED_CRPS)
 
 
 class Outcomes(Ordered):
