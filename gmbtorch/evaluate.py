@@ -9,28 +9,26 @@ import pandas as pd
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import brief_errors, print_scores
-from gmbtorch.commands.saved import model_parser, open_model, output_path, read_for
+from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
 from gmbtorch.commands.tables import require_columns
 from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.inputs import Sample
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.storage import replacing
+from gmbtorch.model.files import replacing
 
 _TEST_WINDOWS = 14
 
 
-@brief_errors()
+@brief_errors
 def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("evaluate", __doc__)
     windows = f"For series: the last horizons to score, if unseen. {_TEST_WINDOWS} by default."
     parser.add_argument("--n_windows", type=int, help=windows)
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
-    options = parser.parse_args(argv)
-    json_file = options.json and output_path(options.json, options)
-    report_file = options.report and output_path(options.report, options)
-    model = open_model(options, series_only=["n_windows"])
+    options, model = parse_with_model(parser, argv, series_only=["n_windows"])
+    json_file, report_file = output_paths(options, "json", "report")
 
     from gmbtorch.commands import assessment, report  # Slow imports, which --help can skip.
 

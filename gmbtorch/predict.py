@@ -1,22 +1,25 @@
 """Write a saved model's forecasts: for the rows of a table in their order, or for series."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pandas as pd
 import torch
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import brief_errors, console
-from gmbtorch.commands.saved import model_parser, open_model, output_path, read_for
+from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
 from gmbtorch.commands.tables import require_columns, write_table
+from gmbtorch.commands.typed_files import INDEX_COLUMNS
 from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.storage import replacing
+from gmbtorch.model.columns import match_names
+from gmbtorch.model.files import is_stream, replacing
 
 
-@brief_errors()
+@brief_errors
 def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("predict", __doc__)
     parser.add_argument("--out", type=str, required=True, help="The CSV file to write.")
@@ -32,39 +35,45 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--future", type=str, help="For series: a file of future covariates.")
     parser.add_argument("--plot", type=str, help="For series: a PNG, SVG or PDF file to draw.")
-    options = parser.parse_args(argv)
-    out = output_path(options.out, options)
+    options, model = parse_with_model(parser, argv, series_only=["future", "plot"])
+    out, plot = output_paths(options, "out", "plot")
+    if out is None:
+        raise ValueError("--out must name a file")
     if out.suffix.lower() in (".xlsx", ".parquet", ".tsv"):
         raise ValueError(f"forecasts are written as CSV, so --out cannot be {out.suffix}")
 
-    model = open_model(options, series_only=["future", "plot"])
     if isinstance(model, GeoMedForecaster):
-        n_rows = write_table(_forecast_series(model, options), out)
+        n_rows = write_table(_forecast_series(model, options, plot), out)
     else:
         n_rows = write_table(_forecast_table(model, options), out)
-    console.print(f"Wrote {n_rows} forecasts to {out}", soft_wrap=True)
+    if not is_stream(out):  # It may be the standard output.
+        console.print(f"Wrote {n_rows} forecasts to {out}", soft_wrap=True)
 
 
 def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.DataFrame]:
     """A chunk at a time, so that the file may be larger than memory."""
     named = hasattr(model, "feature_names_in_")
     for table in read_for(model, options.data, options, whole=False):
-        require_columns(table, options.keep, options.data)
-        features = table if named else table.drop(columns=options.keep)
-        kept = table[options.keep].reset_index(drop=True)
+        keep = match_names(options.keep, table.columns.tolist())
+        require_columns(table, keep, options.data)
+        others = [*keep, *table.attrs.get(INDEX_COLUMNS, [])]
+        features = table if named else table.drop(columns=others)
+        kept = table[keep].set_axis(options.keep, axis=1).reset_index(drop=True)
         yield pd.concat([kept, _forecast(model, features, options.quantiles)], axis=1)
 
 
-def _forecast_series(model: GeoMedForecaster, options: Namespace) -> pd.DataFrame:
-    if set(options.keep) - {model.id_column, model.time_column}:
+def _forecast_series(
+    model: GeoMedForecaster, options: Namespace, plot: Path | None
+) -> pd.DataFrame:
+    if set(options.keep) - {model.id_column, model.encoder_.layout.time}:
         raise ValueError("--keep is for tables: forecasts of series have their id and time")
     (history,) = read_for(model, options.data, options)
     (future,) = read_for(model, options.future, options) if options.future else [None]
     forecasts = model.predict(history, options.quantiles, future)
-    if options.plot:
+    if plot:
         from gmbtorch.plots import fan_chart  # A slow import.
 
-        with replacing(output_path(options.plot, options)) as scratch:
+        with replacing(plot) as scratch:
             fan_chart(model, history, future).savefig(scratch)
     return forecasts[forecasts.index % model.horizon < (options.horizon or model.horizon)]
 
@@ -72,7 +81,9 @@ def _forecast_series(model: GeoMedForecaster, options: Namespace) -> pd.DataFram
 def _forecast(model: GeoMedEstimator, table: pd.DataFrame, levels: list[float]) -> pd.DataFrame:
     if isinstance(model, GeoMedClassifier):
         probabilities = model.predict_proba(table)
-        forecasts = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in model.classes_])
+        forecasts = pd.DataFrame(
+            probabilities, columns=[f"p_{str(name).strip()}" for name in model.classes_]
+        )
         forecasts.insert(0, "label", model.classes_[probabilities.argmax(axis=1)])
         return forecasts
     if not isinstance(model, GeoMedRegressor):

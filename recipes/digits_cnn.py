@@ -51,7 +51,11 @@ def main(out: str = "runs/digits_cnn", n_rounds: int = 5, steps_per_round: int =
     module = gmb.BoostingModule(SmallCNN, target=gmb.targets.Labels(n_classes=10))
     booster = gmb.GeoMedBoost(n_rounds=n_rounds, shrinkage=0.25, random_state=0)
     trainer = lightning.Trainer(
-        callbacks=[booster], max_epochs=-1, logger=CSVLogger(out), enable_checkpointing=False
+        accelerator="cuda" if torch.cuda.is_available() else "cpu",  # Apple's MPS lacks float64.
+        callbacks=[booster],
+        max_epochs=-1,
+        logger=CSVLogger(out),
+        enable_checkpointing=False,
     )
     trainer.fit(module, datamodule=data)
     booster.ensemble.save(out)

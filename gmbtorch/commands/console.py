@@ -1,28 +1,34 @@
 """What the commands have in common: arguments, scores, and errors as a line without a traceback."""
 
+import io
 import sys
 import warnings
 from argparse import ArgumentError
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any
 
 import pandas as pd
+import torch
 from jsonargparse import ArgumentParser
 from rich.console import Console
 from rich.table import Table
 
 from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.model.columns import UnreadableValueError
+from gmbtorch.model.features import NewLevelsWarning
+from gmbtorch.model.markers import SuspectMarkerError
 from gmbtorch.training.rounds import NoUsableMemberError
 
 # Column names and paths are the user's text, not markup.
 console = Console(markup=False, highlight=False, emoji=False)
 
-_READ_HINTS = {
-    "a number": "Set --read.decimal, --read.thousands or --read.missing; or, in training, name "
-    "the column in --categorical or --drop",
-    "a date such as 2024-12-31": "Set --read.date_format or --read.missing",
-}
+_NUMBER_HINT = (
+    "Set --read.decimal, --read.thousands or --read.missing, or remove any unit; or, in training, "
+    "name the column in --categorical or --drop"
+)
+
+Command = Callable[[Sequence[str] | None], None]
 
 
 def new_parser(command: str, description: str | None) -> ArgumentParser:
@@ -32,6 +38,7 @@ def new_parser(command: str, description: str | None) -> ArgumentParser:
     parser.add_argument(
         "--data", type=str, required=True, help="A CSV, TSV, gzip, Parquet or xlsx file."
     )
+    parser.add_argument("--traceback", action="store_true", help="Show where an error arose.")
     parser.add_class_arguments(ReadOptions, "read", skip={"missing"})
     parser.add_argument(
         "--read.missing",
@@ -55,18 +62,49 @@ def _marker(value: object) -> str:
     return str(value)
 
 
-@contextmanager
-def brief_errors() -> Iterator[None]:
-    """Print warnings and expected errors as one line each, and exit on an error."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"warning: {message}", file=sys.stderr
-            )
-            yield
-    except UnreadableValueError as error:
-        sys.exit(f"error: {error}. {_READ_HINTS.get(error.expected, '')}".strip())
-    except (ArgumentError, NoUsableMemberError, OSError, TypeError, ValueError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+def brief_errors(main: Command) -> Callable[..., None]:
+    """Make a command print warnings and expected errors as one line each, and exit on an error."""
+
+    @wraps(main)
+    def run(argv: Sequence[str] | None = None) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a column's script.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = partial(_print_warning, printed=set())
+                main(argv)
+        except (Exception, KeyboardInterrupt) as error:
+            if "--traceback" in (sys.argv if argv is None else argv):
+                raise
+            if isinstance(error, KeyboardInterrupt):
+                sys.exit(130)
+            if (explanation := _explain(error)) is None:
+                raise
+            sys.exit(f"error: {' '.join(explanation.split())}")
+
+    return run
+
+
+def _print_warning(message: Warning | str, *_: Any, printed: set[str], **__: Any) -> None:
+    if str(message) not in printed:
+        print(f"warning: {message}", file=sys.stderr)
+        printed.add(str(message))
+
+
+def _explain(error: Exception) -> str | None:
+    """An expected error in the terms of the command line; None for a fault in code."""
+    if isinstance(error, UnreadableValueError):
+        hint = "Set --read.date_format or --read.missing" if "date" in error.expected else ""
+        return f"{error}. {_NUMBER_HINT if error.expected == 'a number' else hint}"
+    if isinstance(error, SuspectMarkerError):
+        return (
+            f"{error.finding}. If it marks a missing value, set --read.missing {error.marker}; "
+            "if it is real, set --missing_values []"
+        )
+    if isinstance(error, NewLevelsWarning):
+        return f"{error}: write them as in training, or pass --allow_new_levels"
+    # On a CPU, torch has no class for this error.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error):
+        return f"out of memory: use a smaller learner, batch_size, context or file ({error})"
+    expected = ArgumentError | NoUsableMemberError | OSError | TypeError | ValueError
+    return str(error) if isinstance(error, expected) else None

@@ -10,13 +10,14 @@ import pandas as pd
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import console
-from gmbtorch.commands.read_options import ReadOptions
-from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind
-from gmbtorch.commands.tables import read_table, require_columns
+from gmbtorch.commands.read_options import IsText, ReadOptions
+from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind, time_columns
+from gmbtorch.commands.tables import read_table, refuse_totals, require_columns
+from gmbtorch.commands.typed_files import INDEX_COLUMNS
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.inputs import Sample, as_sample
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import kind_of
+from gmbtorch.model.columns import as_text, is_blank, kind_of, parse_numbers
 from gmbtorch.model.targets import Labels, Steps
 from gmbtorch.training.checks import check_number
 
@@ -34,18 +35,19 @@ class TableJob:
     def __init__(self, recipe: Namespace) -> None:
         if not recipe.target:
             raise ValueError("name the columns to predict in --target, or set --horizon for series")
-        table = _read(recipe, as_text=[])
+        are_labels = recipe.kind == Labels.kind
+        as_written = recipe.drop + (recipe.target if are_labels else [])
+        table = _read(recipe, lambda name: _matches_any(name, as_written))
+        self.columns = [name for name in table.columns if name not in _index_columns(table)]
         targets, dropped = (_select(table, names, recipe) for names in (recipe.target, recipe.drop))
-        features = table.drop(columns=targets + dropped)
-        unused = [
-            name
-            for name, column in features.items()
-            if _ROW_NUMBERS.fullmatch(str(name)) or (column.isna() | (column == "")).all()
-        ]
-        sample = as_sample(features.drop(columns=unused), table[targets])
+        features = _usable(table.drop(columns=targets + dropped), recipe)
+        y = table[targets]
+        if are_labels:
+            y = y.apply(_typed_labels, missing=recipe.read.missing)
+        sample = as_sample(features, y, markers=recipe.missing_values)
         self.model: GeoMedEstimator = make_estimator(recipe, table_kind(recipe, sample.y))
         # Check every row now: a bad one among the held-out rows would only show after training.
-        target = self.model.make_target(sample.y)
+        target = self.model.checked_target(sample.y)
         self.model.convert_y(sample.y, target)
         self.model.resolve(target)
         _print_columns({str(name): kind_of(column) for name, column in sample.X.items()})
@@ -53,7 +55,10 @@ class TableJob:
         self.train, self.test = _split(sample, recipe, isinstance(target, Labels))
 
     def fit(self, **options: Any) -> GeoMedEstimator:
-        return self.model.fit(self.train.X, self.train.y, **options)
+        self.model.fit(self.train.X, self.train.y, **options)
+        if unused := self.model.encoder_.unused_columns():
+            console.print(f"Unused, since no value repeats: {', '.join(unused)}")
+        return self.model
 
     def assess(self) -> "Assessment | None":
         from gmbtorch.commands.assessment import assess_table
@@ -67,16 +72,21 @@ class SeriesJob:
     def __init__(self, recipe: Namespace) -> None:
         if recipe.horizon is None or len(recipe.target) > 1:
             raise ValueError("series need a --horizon, and take one --target")
-        self.table = table = _read(recipe, as_text=[recipe.id_column])
+        patterns = [name for role in ("target", *COVARIATES) for name in recipe[role]]
+        parsed = [*patterns, *time_columns(recipe), *([] if recipe.target else ["y"])]
+        self.table = table = _read(
+            recipe, lambda name: name == recipe.id_column or not _matches_any(name, parsed)
+        )
+        self.columns = list(table.columns)
         (target,) = _select(table, recipe.target or ["y"], recipe)[:1]
-        require_columns(table, [recipe.time_column], recipe.data, "--time_column")
+        require_columns(table, time_columns(recipe), recipe.data, "--time_column")
         roles = {role: _select(table, recipe[role], recipe) for role in COVARIATES}
         self.model: GeoMedForecaster = make_estimator(recipe, Steps.kind)
         self.model.set_params(target_column=target, **roles)
 
         covariates = [name for names in roles.values() for name in names]
         _print_columns({name: kind_of(table[name]) for name in covariates})
-        used = [recipe.id_column, recipe.time_column, target, *covariates, *recipe.drop]
+        used = [recipe.id_column, *time_columns(recipe), target, *covariates, *recipe.drop]
         if unused := [name for name in table.columns if name not in used]:
             console.print(f"Not named as covariates, and so unused: {', '.join(unused)}")
         lengths = table.get(recipe.id_column, pd.Series(0, table.index)).value_counts()
@@ -103,14 +113,50 @@ class SeriesJob:
         return assess_series(self.backtest, self.table, self.n_windows) if self.n_windows else None
 
 
-def _read(recipe: Namespace, as_text: list[str]) -> pd.DataFrame:
+def _read(recipe: Namespace, is_text: IsText) -> pd.DataFrame:
     check_number("test_fraction", recipe.test_fraction, least=0, below=1)
-
-    def is_text(name: str) -> bool:
-        return any(_matches(name, text) for text in as_text + recipe.drop + recipe.categorical)
-
-    table = read_table(recipe.data, ReadOptions(**recipe.read), is_text)
+    table = read_table(
+        recipe.data,
+        ReadOptions(**recipe.read),
+        lambda name: is_text(name) or _matches_any(name, recipe.categorical),
+    )
+    refuse_totals(table, recipe.data)
     return table.astype(dict.fromkeys(_select(table, recipe.categorical, recipe), "category"))
+
+
+def _index_columns(table: pd.DataFrame) -> list[str]:
+    return table.attrs.get(INDEX_COLUMNS, [])
+
+
+def _usable(features: pd.DataFrame, recipe: Namespace) -> pd.DataFrame:
+    """Without the columns that cannot tell anything about a new row. It prints which those are."""
+    is_empty = np.array(is_blank(features).all(axis=0))
+    unused = {
+        "they are empty": features.columns[is_empty].tolist(),
+        "they number the rows": [
+            name
+            for name in features.columns[~is_empty]
+            if (_ROW_NUMBERS.fullmatch(name) or name in _index_columns(features))
+            and not _matches_any(name, recipe.categorical)
+        ],
+    }
+    for reason, names in unused.items():
+        if names:
+            console.print(f"Unused, since {reason}: {', '.join(names)}")
+    return features.drop(columns=[name for names in unused.values() for name in names])
+
+
+def _typed_labels(column: pd.Series, missing: list[str]) -> pd.Series:
+    """Integers where the labels are plainly those. Others, such as 01, stay as they are written."""
+    text = as_text(column)
+    known = text.mask(text.isin(missing))
+    if known.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+)?").all():
+        return parse_numbers(known).astype("Int64")
+    return column
+
+
+def _matches_any(name: str, patterns: list[str]) -> bool:
+    return any(_matches(name, pattern) for pattern in patterns)
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -1,9 +1,12 @@
 """The options of the readers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import pandas as pd
+
+from gmbtorch.training.checks import check_integer
 
 IsText = Callable[[str], bool]
 
@@ -15,26 +18,50 @@ class ReadOptions:
     Args:
         encoding: A text file's encoding, such as cp1252 or utf-16.
         delimiter: The field separator; detected by default.
-        decimal: The decimal mark, "." or ",".
+        decimal: The decimal mark, "." or ",". By default a dot, unless that is ambiguous.
         thousands: The thousands separator, if numbers have one.
         date_format: How dates are written, such as %d/%m/%Y; detected where unambiguous.
         missing: What marks a missing number or date, besides an empty cell.
         skip: How many lines precede the header; detected by default.
+        header: Whether the first row names the columns. If not, they are column1, column2, ...
         pad_short_rows: Take the cells that a short row lacks as missing.
-        sheet: A workbook's sheet, by name or number.
+        sheet: A workbook's sheet, by name or by its number from 0; the first by default.
     """
 
     encoding: str = "utf-8-sig"
     delimiter: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     thousands: str | None = None
     date_format: str | None = None
     missing: list[str] = field(
         default_factory=lambda: ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
     )
     skip: int | None = None
+    header: bool = True
     pad_short_rows: bool = False
-    sheet: int | str = 0
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter == "\\t":  # As a shell passes it.
+            self.delimiter = "\t"
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise ValueError(f"--read.delimiter must be one character, got {self.delimiter!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--read.decimal must be . or , but got {self.decimal!r}")
+        if self.thousands and self.thousands == self.decimal:
+            raise ValueError(f"--read.decimal and --read.thousands are both {self.decimal!r}")
+        if self.skip is not None:
+            check_integer("--read.skip", self.skip, least=0)
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """`decimal`; or a comma, where dots separate thousands."""
+        return "," if self.thousands == "." else self.decimal
+
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        defaults = asdict(ReadOptions())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
     def missing_numbers(self) -> list[float]:
         """The markers that are numbers, such as -200, which a file may also write as -200.0."""

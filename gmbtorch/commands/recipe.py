@@ -10,18 +10,24 @@ from typing import Any
 
 import pandas as pd
 import torch
+import yaml
 from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import ESTIMATORS
+from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.maths.surrogates import SURROGATES
 from gmbtorch.model.columns import kind_of
 from gmbtorch.model.learners import LEARNERS
 
 COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
+# The options that hold the user's own names: one each, and lists of them.
+_NAMES = {"data", "out", "id_column", "read.sheet"}
+_NAME_LISTS = {"target", "drop", "categorical", "time_column", "read.missing", *COVARIATES}
+_NUMBER_LISTS = {"seasons", "missing_values"}
 
 
 def recipe_parser(description: str | None) -> ArgumentParser:
@@ -72,10 +78,13 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     series.add_argument("--horizon", type=int, help="How many steps to forecast.")
     series.add_argument("--n_windows", type=int, help="The last horizons to hold out for scores.")
     series.add_argument("--seasons", type=int, nargs="+", help="Their lengths in steps.")
+    series.add_argument(
+        "--time_column", default=["ds"], help="One, or several such as date and hour.", **columns
+    )
     for role in COVARIATES:
         series.add_argument(f"--{role}", default=[], **columns)
     shared = {field.name for field in fields(GeoMedRegressor)}
-    declared = {"horizon", "seasons", "target_column", *COVARIATES}
+    declared = {"horizon", "seasons", "time_column", "target_column", *COVARIATES}
     parser.add_class_arguments(GeoMedForecaster, skip=shared | declared, as_group=False)
     parser.set_defaults(random_state=0)
     if torch.distributed.is_torchelastic_launched():
@@ -89,7 +98,26 @@ def parse_recipe(parser: ArgumentParser, argv: Sequence[str] | None) -> Namespac
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     finder.add_argument("--config", action="append", default=[])
     found, others = finder.parse_known_args(argv)
-    return parser.parse_args([f"--config={_locate(name)}" for name in found.config] + others)
+    recipes = [f"--config={_read_recipe(_locate(name))}" for name in found.config]
+    recipe = parser.parse_args(recipes + others)
+    if len(recipe.time_column) == 1:
+        recipe.time_column = recipe.time_column[0]
+    return recipe
+
+
+def dump_recipe(parser: ArgumentParser, recipe: Namespace) -> str:
+    """YAML that gives this recipe again, with the options that were set to null."""
+    recipe = recipe.clone()
+    recipe.time_column = time_columns(recipe)
+    return parser.dump(recipe, skip_unset=False)
+
+
+def time_columns(recipe: Namespace) -> list[str]:
+    return [recipe.time_column] if isinstance(recipe.time_column, str) else recipe.time_column
+
+
+def is_distributed(recipe: Namespace) -> bool:
+    return EstimatorOptions(devices=recipe.devices, num_nodes=recipe.num_nodes).is_distributed
 
 
 def table_kind(recipe: Namespace, y: pd.DataFrame) -> str:
@@ -113,6 +141,31 @@ def make_estimator(recipe: Namespace, kind: str) -> Any:
     if "learner" in options:
         options["learner"] = find_learner(recipe.learner)
     return ESTIMATORS[kind](**options)
+
+
+def _read_recipe(path: str) -> str:
+    """The file's YAML, with one value as a list of one, and a name such as 2024 or no as text."""
+    try:
+        document = yaml.compose(Path(path).read_text("utf-8-sig"))
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(document, yaml.MappingNode):
+        raise ValueError(f"{path} must hold options, such as target: price")
+    _normalise(document, prefix="")
+    return yaml.serialize(document)
+
+
+def _normalise(mapping: yaml.MappingNode, prefix: str) -> None:
+    for position, (key, node) in enumerate(mapping.value):
+        option = f"{prefix}{key.value}"
+        if isinstance(node, yaml.MappingNode):
+            _normalise(node, f"{option}.")
+        elif not node.tag.endswith(":null"):
+            items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+            for item in items if option in _NAMES | _NAME_LISTS else []:
+                item.tag, item.style = "tag:yaml.org,2002:str", '"'
+            if option in _NAME_LISTS | _NUMBER_LISTS:
+                mapping.value[position] = key, yaml.SequenceNode("tag:yaml.org,2002:seq", items)
 
 
 def _locate(name: str) -> str:

@@ -15,7 +15,7 @@ from gmbtorch import plots
 from gmbtorch.commands.assessment import Assessment, Section
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.maths.certificate import Certificate
-from gmbtorch.model.storage import replacing
+from gmbtorch.model.files import replacing
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 56rem;

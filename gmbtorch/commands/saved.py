@@ -1,6 +1,7 @@
 """What predict and evaluate share: a saved model, and files read as that model needs them."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,15 +11,18 @@ from jsonargparse import ArgumentParser, Namespace
 from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
 from gmbtorch.commands.read_options import ReadOptions
-from gmbtorch.commands.tables import read_chunks, require_columns
+from gmbtorch.commands.run_folder import refuse_input
+from gmbtorch.commands.tables import read_chunks, refuse_totals, require_columns
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import load
 from gmbtorch.estimators.options import resolve_accelerator
 from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.model.features import NewLevelsWarning
 from gmbtorch.model.storage import model_file
 
 _CHUNK_CELLS = 2**20
+_LEAST_CHUNK_ROWS = 2048
 
 Model = GeoMedEstimator | GeoMedForecaster
 
@@ -28,11 +32,34 @@ def model_parser(command: str, description: str | None) -> ArgumentParser:
     parser.add_argument("--model", type=str, required=True, help="The saved model's folder.")
     parser.add_argument("--learner", type=str, help="The class path of a custom learner.")
     parser.add_argument("--horizon", type=int, help="For series: fewer steps than the model's.")
+    parser.add_argument(
+        "--absent", choices=["zero", "missing"], help="For series: what a step without a row is."
+    )
+    parser.add_argument(
+        "--allow_new_levels",
+        action="store_true",
+        help="Go on even if hardly any of a column's values were seen in training.",
+    )
     parser.add_argument("--accelerator", type=str, default="auto", help="auto, cpu or cuda.")
     return parser
 
 
-def open_model(options: Namespace, series_only: Sequence[str]) -> Model:
+def parse_with_model(
+    parser: ArgumentParser, argv: Sequence[str] | None, series_only: Sequence[str]
+) -> tuple[Namespace, Model]:
+    """The options and the model. The --read options default to those that it was trained with."""
+    options = parser.parse_args(argv)
+    model = _open_model(options, series_only)
+    remembered = model.training_file_.get("read", {})
+    parser.set_defaults({f"read.{name}": value for name, value in remembered.items()})
+    options = parser.parse_args(argv)
+    if kept := [f"--read.{k} {v}" for k, v in remembered.items() if options.read[k] == v]:
+        warnings.warn(f"reading as in training, with {' '.join(kept)}", stacklevel=2)
+    warnings.simplefilter("default" if options.allow_new_levels else "error", NewLevelsWarning)
+    return options, model
+
+
+def _open_model(options: Namespace, series_only: Sequence[str]) -> Model:
     model = load(
         options.model, find_learner(options.learner), resolve_accelerator(options.accelerator)
     )
@@ -41,8 +68,9 @@ def open_model(options: Namespace, series_only: Sequence[str]) -> Model:
     if isinstance(model, GeoMedForecaster):
         if options.horizon is not None and not 1 <= options.horizon <= model.horizon:
             raise ValueError(f"--horizon must be from 1 to the model's {model.horizon}")
+        model.absent = options.absent or model.absent
         return model
-    if given := [name for name in ("horizon", *series_only) if options[name] is not None]:
+    if given := [name for name in ("horizon", "absent", *series_only) if options[name] is not None]:
         raise ValueError(f"--{given[0]} is for series, but {options.model} was trained on a table")
     assert isinstance(model, GeoMedEstimator)
     return model
@@ -52,24 +80,39 @@ def read_for(
     model: Model, source: str, options: Namespace, parsed: Sequence[str] = (), whole: bool = True
 ) -> Iterator[pd.DataFrame]:
     """The file, `whole` or in chunks. All is text but `parsed` and the model's typed columns."""
-    columns, reading = model.encoder_.columns, ReadOptions(**options.read)
+    columns = model.encoder_.columns
     typed = {*parsed, *(name for name, column in columns.items() if column.kind != "category")}
     if isinstance(model, GeoMedForecaster):
-        typed |= {model.time_column, model.target_column}
-    named = isinstance(model, GeoMedForecaster) or hasattr(model, "feature_names_in_")
+        layout = model.encoder_.layout
+        required = layout.time_parts or [layout.time]
+        typed |= {*required, layout.target}
+        headers = [layout.names, [layout.id, *required, *layout.future]]
+    else:
+        required = list(columns) if hasattr(model, "feature_names_in_") else []
+        headers = [list(columns), [*columns, *model.target_names_]]
+    if trained_on := model.training_file_.get("columns"):
+        headers = [trained_on, *headers]
     n_rows = sys.maxsize if whole else _CHUNK_CELLS // max(len(columns), 16)
-    for table in read_chunks(source, reading, lambda name: named and name not in typed, n_rows):
-        if isinstance(model, GeoMedForecaster):
-            require_columns(table, [model.time_column], source)
-        elif named:
-            require_columns(table, list(columns), source)
+
+    def is_text(name: str) -> bool:
+        return bool(required) and name not in typed
+
+    reading = ReadOptions(**options.read)
+    for table in read_chunks(source, reading, is_text, max(n_rows, _LEAST_CHUNK_ROWS), headers):
+        require_columns(table, required, source)
+        if whole:
+            refuse_totals(table, source)
         yield table
 
 
-def output_path(name: str, options: Namespace) -> Path:
-    """A file to write, unless it is one of the inputs."""
-    path = Path(name).expanduser()
-    inputs = [Path(file).expanduser() for file in (options.data, options.get("future")) if file]
-    if path.resolve() in [file.resolve() for file in (*inputs, model_file(options.model))]:
-        raise ValueError(f"{path} would overwrite an input")
-    return path
+def output_paths(options: Namespace, *names: str) -> list[Path | None]:
+    """The files that these options name, unless one is an input, or is named twice."""
+    files = [options.data, options.get("future"), model_file(options.model)]
+    inputs = [Path(file).expanduser() for file in files if file]
+    paths = [Path(options[name]).expanduser() if options[name] else None for name in names]
+    given = [path for path in paths if path]
+    for path in given:
+        refuse_input(path, inputs)
+    if len({path.resolve() for path in given}) < len(given):
+        raise ValueError(f"--{' and --'.join(names)} name the same file")
+    return paths

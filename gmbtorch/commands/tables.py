@@ -1,66 +1,90 @@
 """The one place where the commands read and write tables."""
 
+import gzip
 import re
 import sys
+import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from gmbtorch.commands.cells import CellParser
 from gmbtorch.commands.datasets import DATASETS
-from gmbtorch.commands.duck import read_parquet, read_text, uneven_rows
 from gmbtorch.commands.read_options import IsText, ReadOptions
-from gmbtorch.model.columns import kind_of
-from gmbtorch.model.storage import replacing
+from gmbtorch.commands.text_files import TextFile
+from gmbtorch.commands.typed_files import read_parquet, read_workbook
+from gmbtorch.model.columns import is_blank, match_names
+from gmbtorch.model.files import replacing
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+$)[-+=@\t\r]")
+_DAMAGE = pa.ArrowInvalid, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, LookupError
+_LEAST_TOTALLED_ROWS = 5
+
+Headers = Sequence[Sequence[str]]
 
 
-def read_table(source: str, options: ReadOptions, is_text: IsText) -> pd.DataFrame:
-    """A built-in table, or a CSV, TSV, gzip, Parquet or xlsx file with a header.
+def read_table(
+    source: str, options: ReadOptions, is_text: IsText, headers: Headers = ()
+) -> pd.DataFrame:
+    """A built-in table, or a CSV, TSV, gzip, Parquet or xlsx file.
 
-    Columns whose name passes `is_text` stay as they are written.
+    Args:
+        is_text: Whether a column, by its name, stays as it is written.
+        headers: Lists of columns that the file may have. Its names are spelled as these are, and
+            a file without a header takes the first list of its own length.
     """
-    (table,) = read_chunks(source, options, is_text, n_rows=sys.maxsize)
+    (table,) = read_chunks(source, options, is_text, sys.maxsize, headers)
     return table
 
 
 def read_chunks(
-    source: str, options: ReadOptions, is_text: IsText, n_rows: int
+    source: str, options: ReadOptions, is_text: IsText, n_rows: int, headers: Headers = ()
 ) -> Iterator[pd.DataFrame]:
-    """`read_table`, about `n_rows` at a time. A workbook comes whole.
-
-    Some faults only show at the end of the file, so keep no result until then.
-    """
-    blank: list[pd.DataFrame] = []
-    empty = True
-    for table in _raw_chunks(source, options, is_text, n_rows):
-        if markers := options.missing_numbers():
-            table = table.mask(table.isin(markers))
-        table = table.rename(columns=lambda name: str(name).strip())
-        # Spreadsheets save empty rows below the data.
-        filled = np.flatnonzero((table.notna() & ~table.isin([""])).any(axis=1))
-        end = filled[-1] + 1 if len(filled) else 0
-        if end:
-            yield from blank
-            yield table[:end]
-            blank, empty = [], False
-        blank += [table[end:]] if end < len(table) else []
-    if empty:
-        raise ValueError(f"{source} has no rows")
-
-
-def _raw_chunks(
-    source: str, options: ReadOptions, is_text: IsText, n_rows: int
-) -> Iterator[pd.DataFrame]:
+    """`read_table`, `n_rows` at a time. A workbook comes whole."""
     if source in DATASETS:
         yield DATASETS[source]()
         return
+    path, markers, is_empty = _readable_path(source), options.missing_numbers(), True
+    try:
+        for table in _typed_chunks(path, options, is_text, n_rows, headers):
+            is_empty = False
+            yield table.mask(table.isin(markers)) if markers else table
+    except UnicodeError as error:
+        raise ValueError(
+            f"{source} is not {options.encoding} text: set --read.encoding, "
+            "such as cp1252 or utf-16"
+        ) from error
+    except _DAMAGE as error:
+        raise ValueError(f"cannot read {source}: {error}") from error
+    if is_empty:
+        raise ValueError(f"{source} has no rows")
+
+
+def refuse_totals(table: pd.DataFrame, source: str) -> None:
+    """Raise if the first or the last row is the sum of the others, as a report's total is."""
+    for name, column in table.select_dtypes("number", exclude="timedelta").items():
+        values = column.to_numpy(float, na_value=0)
+        for end, which in (0, "first"), (-1, "last"):
+            others = np.delete(values, end)
+            # Such a sum is far beyond any one value, so it is no coincidence.
+            stands_out = abs(values[end]) > 1.5 * np.abs(others).max(initial=0)
+            is_sum = np.isclose(values[end], others.sum(), rtol=1e-3, atol=0)
+            if is_sum and stands_out and np.count_nonzero(others) >= _LEAST_TOTALLED_ROWS:
+                raise ValueError(
+                    f"the {which} row of {source} is a total, since its {name!r} is the sum of "
+                    "the other rows: remove it"
+                )
+
+
+def _readable_path(source: str) -> Path:
     path = Path(source).expanduser()
     if not path.is_file():
         raise FileNotFoundError(f"{source} is not a file, nor one of {list(DATASETS)}")
@@ -68,19 +92,79 @@ def _raw_chunks(
         raise ValueError(f"{source} is empty")
     if path.suffix.lower() in (".xls", ".ods"):
         raise ValueError(f"cannot read {path.suffix} workbooks: save {source} as xlsx or CSV")
-    readers = {".xlsx": _read_workbook, ".parquet": read_parquet}
-    try:
-        yield from readers.get(path.suffix.lower(), read_text)(path, options, is_text, n_rows)
-    except UnicodeError as error:
-        raise ValueError(
-            f"{source} is not {options.encoding} text: set --read.encoding, "
-            "such as cp1252 or utf-16"
-        ) from error
-    except (duckdb.Error, zipfile.BadZipFile, EOFError, LookupError) as error:
-        if "CSV parsing dialect" in str(error):
-            raise uneven_rows(path) from error
-        cause = " ".join(str(error).partition("\n\n")[0].partition("Possible")[0].split())
-        raise ValueError(f"cannot read {source}: {cause}") from error
+    return path
+
+
+def _typed_chunks(
+    path: Path, options: ReadOptions, is_text: IsText, n_rows: int, headers: Headers
+) -> Iterator[pd.DataFrame]:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        for table in read_parquet(path, n_rows):
+            yield table.set_axis(_spelled_as(headers, table.columns), axis=1)
+        return
+    file = None if suffix == ".xlsx" else TextFile(path, options)
+
+    def read_cells() -> Iterator[pd.DataFrame]:
+        for table in file.chunks(n_rows) if file else [read_workbook(path, options)]:
+            if options.header:
+                names = _unique(_spelled_as(headers, table.columns), ignore_case=file is not None)
+            else:
+                names = list(_stand_in_header(table.shape[1], headers, path))
+            yield table.set_axis(names, axis=1)
+
+    # A file that comes in one piece is read once, and one that is streamed, twice.
+    whole = list(read_cells()) if file is None or n_rows == sys.maxsize else None
+    parser = CellParser(options, is_text, file.delimiter if file else None)
+    for table in whole or read_cells():
+        parser.observe(table)
+    parser.refuse_ambiguity()
+    yield from map(parser.parse, _without_empty_end(whole or read_cells(), path))
+
+
+def _spelled_as(headers: Headers, names: Iterable[Any]) -> list[str]:
+    expected = [name for header in headers for name in header]
+    return match_names([str(name).strip() for name in names], expected)
+
+
+def _unique(names: list[str], ignore_case: bool) -> list[str]:
+    """The names, with column0 and so on for blank ones, and a suffix such as _1 on repeats."""
+    digits, seen, unique = len(str(len(names) - 1)), Counter[str](), []
+    key_of = str.lower if ignore_case else str
+    for position, name in enumerate(names):
+        candidate = name = name or f"column{position:0{digits}}"
+        while seen[key_of(candidate)]:
+            candidate = f"{name}_{seen[key_of(name)]}"
+            seen[key_of(name)] += 1
+        seen[key_of(candidate)] = 1
+        unique.append(candidate)
+    return unique
+
+
+def _stand_in_header(width: int, headers: Headers, path: Path) -> Sequence[str]:
+    if not headers:
+        return [f"column{number}" for number in range(1, width + 1)]
+    if fitting := [header for header in headers if len(header) == width]:
+        return fitting[0]
+    raise ValueError(
+        f"{path} has {width} columns and no header: it must have {' or '.join(map(str, headers))}"
+    )
+
+
+def _without_empty_end(tables: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:
+    """Leave out the empty rows that spreadsheets save below the data, and say so."""
+    empty: list[pd.DataFrame] = []
+    for table in tables:
+        filled = np.flatnonzero(~is_blank(table).all(axis=1))
+        end = filled[-1] + 1 if len(filled) else 0
+        if end:
+            yield from empty
+            yield table[:end]
+            empty = []
+        empty += [table[end:]] if end < len(table) else []
+    if empty:
+        message = f"left out {sum(map(len, empty))} empty row(s) at the end of {path}"
+        warnings.warn(message, stacklevel=2)
 
 
 def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
@@ -103,27 +187,9 @@ def require_columns(table: pd.DataFrame, names: list[str], source: str, option: 
         raise ValueError(
             f"{source} has no column {', '.join(map(repr, missing[:12]))}; it has {found}. "
             f"{option and f'Set {option}. '}If those are not its columns, set --read.skip to "
-            "the number of lines above the header, or --read.delimiter"
+            "the number of lines above the header, or --read.delimiter, or --read.header false"
         )
 
 
 def _as_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
-def _read_workbook(
-    path: Path, options: ReadOptions, is_text: IsText, _: int
-) -> Iterator[pd.DataFrame]:
-    table = pd.read_excel(
-        path,
-        options.sheet,
-        skiprows=options.skip,
-        dtype=object,
-        na_values="",
-        keep_default_na=False,
-    )
-    for name, column in table.items():
-        cleaned = column.mask(column.astype(str).isin(options.missing))
-        if not is_text(str(name).strip()) and kind_of(cleaned) != "category":
-            table[name] = cleaned.infer_objects()
-    yield table

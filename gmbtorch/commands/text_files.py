@@ -1,154 +1,181 @@
-"""Text and Parquet files, read in chunks by DuckDB."""
+"""CSV and TSV files, as cells of text.
 
-import glob
+DuckDB looks at the first lines once, for the separator and any title. The `csv` module then reads
+every line strictly, so a line that does not fit the table is an error, and is never skipped.
+"""
+
+import csv
 import gzip
 import re
-import sys
 import tempfile
-from collections import defaultdict
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import duckdb
 import pandas as pd
-from pandas.api.types import infer_dtype
+import pyarrow as pa
 
-from gmbtorch.commands.read_options import IsText, ReadOptions
-from gmbtorch.model.columns import kind_of, refuse_values
+from gmbtorch.commands.read_options import ReadOptions
 
-_VECTOR_ROWS = 2048  # DuckDB fetches whole vectors.
-_STREAMING = "SET memory_limit = '512MB'; SET threads = 2; SET temp_directory = ''"
-
-
-def _connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-
-
-def _fetch(result: duckdb.DuckDBPyConnection, n_rows: int) -> Iterator[pd.DataFrame]:
-    while len(chunk := result.fetch_df_chunk(max(1, n_rows // _VECTOR_ROWS))):
-        yield chunk
+_SNIFFED_LINES = 100
+_MOST_TITLE_LINES = 10
+_BLOCK_ROWS = 16_384  # Held as Python objects at one time.
+_LONGEST_CELL = 2**31 - 1
+_SNIFF = """
+    SELECT Delimiter, SkipRows, Columns FROM sniff_csv(
+        $file, quote = '"', escape = '"', comment = '', header = true, all_varchar = true{given}
+    )
+"""
 
 
-def read_parquet(path: Path, _: ReadOptions, __: IsText, n_rows: int) -> Iterator[pd.DataFrame]:
-    with _connect() as connection:
-        query = "SELECT * FROM read_parquet(?, hive_partitioning = false)"
-        yield from _fetch(connection.execute(query, [glob.escape(str(path))]), n_rows)
+class TextFile:
+    """A file of delimited text, which can be read more than once.
 
+    Attributes:
+        delimiter: The field separator.
+        skip: How many lines precede the table.
+    """
 
-def read_text(
-    path: Path, options: ReadOptions, is_text: IsText, n_rows: int
-) -> Iterator[pd.DataFrame]:
-    layout = {
-        "header": True,
-        "sample_size": -1,
-        "comment": "",  # Or a row that starts with # would vanish.
-        "delim": options.delimiter,
-        "skip": options.skip,
-        "null_padding": options.pad_short_rows,
-    }
-    spelling = {
-        "decimal_separator": options.decimal,
-        "thousands": options.thousands,
-        "dateformat": options.date_format,
-        "timestampformat": options.date_format,
-        "nullstr": ["", *options.missing],
-    }
-    with _as_utf8(path, options.encoding) as file:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        with self._open() as file:
+            lines = _first_lines(islice(file, options.skip, None))
+        if not any(line.strip() for line in lines):
+            raise ValueError(f"{path} has no rows")
+        self.delimiter, title_lines = self._sniff(lines)
+        self._check_title(lines[:title_lines])
+        self.skip = (options.skip or 0) + title_lines
+        # Some programs put a space after each separator, also before a quote.
+        self._spaced = any(re.search(f'{re.escape(self.delimiter)} "[^"]', line) for line in lines)
 
-        def read(columns: str, **settings: Any) -> Iterator[pd.DataFrame]:
-            given = {name: value for name, value in settings.items() if value is not None}
-            arguments = "".join(f", {name} = ${name}" for name in given)
-            query = f"SELECT {columns} FROM read_csv($file{arguments})"
-            with _connect() as connection:
-                if n_rows < sys.maxsize:  # Or DuckDB would cache all the file that it has read.
-                    connection.execute(_STREAMING)
-                result = connection.execute(query, {"file": file, **given})
-                if (
-                    len(result.description) == 1
-                    and re.search("[,;\t|]", result.description[0][0])
-                    and columns == "*"
-                ):
-                    raise uneven_rows(path)
-                yield from _fetch(result, n_rows)
+    def chunks(self, n_rows: int) -> Iterator[pd.DataFrame]:
+        """The cells as written, `n_rows` at a time. The columns have the header's names, if any."""
+        rows = self._rows()
+        header = next(rows) if self.options.header else None
+        while blocks := [*_blocks(islice(rows, n_rows))]:
+            table = pa.concat_tables(blocks).to_pandas()
+            yield table.set_axis(header or range(table.shape[1]), axis=1)
 
-        chunks = read("*", **layout, **spelling)
-        if (first := next(chunks, None)) is None:
-            return
-        # All but the numbers are read again as written: in text, NA may be Namibia.
-        positions = {
-            name: f"#{position}"
-            for position, (name, column) in enumerate(first.items(), start=1)
-            if column.dtype.kind not in "iuf" or is_text(str(name).strip())
+    def _open(self) -> IO[str]:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        return opener(self.path, "rt", encoding=self.options.encoding, newline="")
+
+    def _sniff(self, lines: list[str]) -> tuple[str, int]:
+        """The separator, and how many of the `lines` are a title."""
+        options = self.options
+        settings = {
+            "delim": options.delimiter,
+            "decimal_separator": options.decimal_mark,
+            "null_padding": options.pad_short_rows,
+            "skip": None if options.skip is None else 0,
         }
-        texts = read(", ".join(positions.values()), **layout, all_varchar=True) if positions else ()
-        orders = defaultdict[str, _DateOrder](_DateOrder)
-        for table, written in zip_longest(chain([first], chunks), texts):
-            for name in map(str, positions):
-                kept = is_text(name.strip())
-                if not kept and table[name].dtype.kind == "M" and not options.date_format:
-                    orders[name].observe(table[name], written[name])
-                if kept or not _is_parsed(table[name], written[name], options):
-                    table[name] = written[name]
-            yield table
-    if unclear := [name for name, order in orders.items() if order.is_unclear]:
+        given = {name: value for name, value in settings.items() if value is not None}
+        query = _SNIFF.format(given="".join(f", {name} = ${name}" for name in given))
+        with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
+            # DuckDB trips on mixed line endings, and on a line of spaces.
+            sample = Path(folder, "sample.csv")
+            sample.write_text("\n".join(line.rstrip("\r\n ") for line in lines) + "\n", "utf-8")
+            try:
+                result = connection.execute(query, {"file": str(sample), **given}).fetchall()
+            except duckdb.Error as error:
+                if options.delimiter is None:
+                    raise ValueError(
+                        f"cannot find the separator of {self.path}, since its quotes or its rows "
+                        "are uneven: set --read.delimiter to learn which line is at fault"
+                    ) from error
+                return options.delimiter, 0
+        delimiter, title_lines, columns = result[0]
+        if len(columns) == 1 and options.delimiter is None:
+            # Uneven rows look like one column to DuckDB. Reading will name the line at fault.
+            in_header = re.search("[;\t|]|,", columns[0]["name"])
+            delimiter = in_header[0] if in_header else delimiter
+        return delimiter, title_lines
+
+    def _check_title(self, lines: list[str]) -> None:
+        """Say which lines are skipped. Refuse to skip any that could be rows of the table."""
+        title = [line.strip() for line in lines if line.strip()]
+        with_cells = [line for line in title if self.delimiter in line]
+        if len(title) > _MOST_TITLE_LINES or len(with_cells) > 1:
+            raise ValueError(
+                f"the first {len(lines)} lines of {self.path} have fewer fields than the others: "
+                f"set --read.skip {len(lines)} if they are a title, or else give all the rows the "
+                "same columns"
+            )
+        if title:
+            message = f"skipped {len(title)} title line(s) of {self.path}, from {title[0]!r} on"
+            warnings.warn(message, stacklevel=2)
+
+    def _rows(self) -> Iterator[list[str]]:
+        """The header and the rows, all with one number of cells."""
+        csv.field_size_limit(_LONGEST_CELL)
+        width, last_line = 0, self.skip
+        with self._open() as file:
+            reader = csv.reader(
+                islice(file, self.skip, None),
+                delimiter=self.delimiter,
+                skipinitialspace=self._spaced,
+                strict=True,
+            )
+            try:
+                for cells in reader:
+                    line, last_line = last_line + 1, self.skip + reader.line_num
+                    if width != 1 and len(cells) <= 1 and not "".join(cells).strip():
+                        continue  # A blank line. In a table of one column, it is an empty cell.
+                    width = width or len(cells)
+                    if last_line > line:
+                        self._check_line_breaks(cells, line, last_line)
+                    yield cells if len(cells) == width else self._resized(cells, width, line)
+            except csv.Error as error:
+                raise ValueError(
+                    f"line {last_line + 1} of {self.path} has a quote that is not closed at the "
+                    'end of its cell: put such a cell in quotes, and write each " in it as ""'
+                ) from error
+
+    def _resized(self, cells: list[str], width: int, line: int) -> list[str]:
+        is_empty = not "".join(cells).strip()
+        if len(cells) < width and (self.options.pad_short_rows or is_empty):
+            return cells + [""] * (width - len(cells))
+        if len(cells) > width and not "".join(cells[width:]).strip():
+            return cells[:width]
+        advice = "put cells that hold the separator in quotes, and keep one table in a file"
+        if len(cells) < width:
+            advice = (
+                "remove any notes below the data, or set --read.pad_short_rows true if short rows "
+                "only lack their last cells"
+            )
         raise ValueError(
-            f"the dates in column {unclear[0]!r} can be read in more than one order: "
-            "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
+            f"line {line} of {self.path} has {len(cells)} fields, but the table has {width}: "
+            + advice
         )
 
-
-@dataclass
-class _DateOrder:
-    """What a column's dates say about the order of day, month and year that DuckDB chose."""
-
-    year_last: bool = False
-    short_year: bool = False
-    late_day: bool = False
-    swap_matters: bool = False
-
-    def observe(self, parsed: pd.Series, written: pd.Series) -> None:
-        year = written.str.extract(r"^\s*\d\d?[-/. ]\d\d?[-/. ](\d+)", expand=False).dropna()
-        dates = parsed.dropna().dt
-        self.year_last |= len(year) > 0
-        self.short_year |= bool((year.str.len() < 4).any())
-        self.late_day |= bool((dates.day > 12).any())
-        self.swap_matters |= bool((dates.day != dates.month).any())
-
-    @property
-    def is_unclear(self) -> bool:
-        return self.short_year or (self.year_last and self.swap_matters and not self.late_day)
+    def _check_line_breaks(self, cells: list[str], first_line: int, last_line: int) -> None:
+        """Two stray quotes are valid CSV, and turn the rows between them into one cell."""
+        n_breaks = last_line - first_line
+        n_separators = "".join(cells).count(self.delimiter)
+        if n_breaks > 2 and n_separators >= n_breaks * (len(cells) - 1) > 0:
+            raise ValueError(
+                f"a quote on line {first_line} of {self.path} is closed only on line {last_line}, "
+                'with rows between: put such cells in quotes, and write each " in them as ""'
+            )
+        message = f"some quoted cells of {self.path} hold line breaks, so a row may span lines"
+        warnings.warn(message, stacklevel=2)
 
 
-@contextmanager
-def _as_utf8(path: Path, encoding: str) -> Iterator[str]:
-    """A plain UTF-8 copy, since DuckDB knows few encodings and trips on a line of spaces."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with tempfile.TemporaryDirectory() as folder, opener(path, "rt", encoding=encoding) as text:
-        copy = Path(folder, "table.csv")
-        with copy.open("w", encoding="utf-8") as file:
-            file.writelines(line if line.strip(" \n") else "\n" for line in text)
-        yield str(copy)
+def _first_lines(file: Iterator[str]) -> list[str]:
+    """A sample that does not end inside a quoted cell, if a few more lines can avoid it."""
+    lines = list(islice(file, 2 * _SNIFFED_LINES))
+    n_quotes = 0
+    for number, line in enumerate(lines, start=1):
+        n_quotes += line.count('"')
+        if number >= _SNIFFED_LINES and n_quotes % 2 == 0:
+            return lines[:number]
+    return lines
 
 
-def _is_parsed(parsed: pd.Series, written: pd.Series, options: ReadOptions) -> bool:
-    """Whether to keep the column as DuckDB parsed it. Raises where DuckDB had to guess."""
-    if parsed.dtype.kind == "M":
-        # Offsets stay as they are written, since DuckDB would turn them all to UTC.
-        return parsed.dt.tz is None or options.date_format is not None
-    if kind_of(written.mask(parsed.isna())) == "category":
-        return infer_dtype(parsed) == "time"
-    if options.decimal == ",":  # Then a dot could be either a decimal mark or for thousands.
-        refuse_values(written, parsed.notna() & written.str.contains(".", regex=False), "a number")
-    return True
-
-
-def uneven_rows(path: Path) -> ValueError:
-    return ValueError(
-        f"the rows of {path} differ in their number of fields: remove any notes below the data, "
-        "or set --read.pad_short_rows true if short rows only lack their last cells"
-    )
+def _blocks(rows: Iterator[list[str]]) -> Iterator[pa.Table]:
+    while block := list(islice(rows, _BLOCK_ROWS)):
+        columns = [pa.array(cells, pa.large_string()) for cells in zip(*block, strict=True)]
+        yield pa.table(columns, names=[str(position) for position in range(len(columns))])

@@ -1,5 +1,6 @@
 """Score forecasts from rolling origins, beside the seasonal naive forecast."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gmbtorch.model.columns import as_labels
+from gmbtorch.model.levels import level_name, numeric_key
 from gmbtorch.model.series.anchors import by_phase, latest_known
 from gmbtorch.model.series.frames import as_instants
 from gmbtorch.model.series.panel import Panel
@@ -73,7 +74,7 @@ class Seen(NamedTuple):
     @classmethod
     def of(cls, panel: Panel) -> "Seen":
         lasts = (panel.known_stops() - 1).maximum(panel.starts)
-        return cls(torch.tensor(_hashes(panel), device="cpu"), _instants(panel, lasts))
+        return cls(torch.tensor(_hashes(panel, numeric_key), device="cpu"), _instants(panel, lasts))
 
     def covers(self, panel: Panel, slots: Tensor) -> Tensor:
         """`[n]`: which of these slots training reached."""
@@ -81,9 +82,12 @@ class Seen(NamedTuple):
         # Without an id on both sides, any series could be one that was seen.
         unnamed = panel.ids is None or not self.ids.any()
         default = lasts.max() if unnamed else np.iinfo(np.int64).min
-        by_series = torch.tensor(
-            lasts.reindex(_hashes(panel), fill_value=default).to_numpy(), device="cpu"
+        # Models of release 0.1 hashed an id as it was spelled.
+        by_key, by_name = (
+            lasts.reindex(_hashes(panel, key_of), fill_value=default).to_numpy()
+            for key_of in (numeric_key, level_name)
         )
+        by_series = torch.tensor(np.maximum(by_key, by_name), device="cpu")
         return _instants(panel, slots) <= by_series[panel.series_at(slots)]
 
 
@@ -164,11 +168,11 @@ def _naive_errors(panel: Panel, season: int, origins: Tensor) -> NDArray[np.floa
     return errors.where(errors > 0).to_numpy()[series.numpy()]
 
 
-def _hashes(panel: Panel) -> NDArray[np.int64]:
+def _hashes(panel: Panel, key_of: Callable[[Any], str]) -> NDArray[np.int64]:
     if panel.ids is None:
         return np.zeros(1, dtype=np.int64)
-    _, labels = as_labels(panel.ids.to_series())
-    return pd.util.hash_array(np.array(labels, dtype=object)).view(np.int64)
+    keys = np.array([key_of(value) for value in panel.ids], dtype=object)
+    return pd.util.hash_array(keys).view(np.int64)
 
 
 def _instants(panel: Panel, slots: Tensor) -> Tensor:

@@ -16,7 +16,8 @@ from gmbtorch.estimators.plan import Earlier, Plan
 from gmbtorch.maths.certificate import Certificate
 from gmbtorch.model.blueprint import State, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.storage import PathLike, write_model
+from gmbtorch.model.files import PathLike
+from gmbtorch.model.storage import write_model
 from gmbtorch.training.checks import check_integer
 
 if TYPE_CHECKING:
@@ -30,15 +31,18 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
         ensemble_: The `BoostedEnsemble`.
         checkpoint_: The file that `fit` left in its `checkpoint_dir`, if it had one.
         stop_reason_: Why the rounds ended.
+        training_file_: For a model of the train command, its file's `columns` and `read` options.
         tuned_params_: What the preset and the data chose. Set as options, it repeats the fit.
     """
 
     ensemble_: BoostedEnsemble
     checkpoint_: Path | None
     stop_reason_: str | None
+    training_file_: dict[str, Any]
     tuned_params_: dict[str, Any]
     _history: list[dict[str, Any]]
     _fingerprint: str | None
+    _rounds_run: int  # By this fit, and by those that it extends.
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -76,6 +80,8 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
             "history": self._history,
             "stop_reason": self.stop_reason_,
             "fingerprint": self._fingerprint,
+            "rounds_run": self._rounds_run,
+            "training_file": self.training_file_,
         }
         write_model(path, tensors | own_tensors, document)
 
@@ -89,6 +95,8 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
         model.ensemble_, model.stop_reason_ = ensemble, saved["stop_reason"]
         model.tuned_params_, model._history = saved["tuned_params"], saved["history"]
         model.checkpoint_, model._fingerprint = None, saved.get("fingerprint")
+        model._rounds_run = saved.get("rounds_run", len(model._history))
+        model.training_file_ = saved.get("training_file", {})
         model._restore(tensors, saved)
         return model
 
@@ -118,9 +126,11 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
             n_rounds=len(members) + more_rounds,
             validation_fraction=used.validation_share(self.ensemble_.target),
         )
-        return Plan(callbacks, logger, checkpoint_dir, Earlier(options, members, self._fingerprint))
+        earlier = Earlier(options, members, self._fingerprint, self._rounds_run - len(members))
+        return Plan(callbacks, logger, checkpoint_dir, earlier)
 
     def _adopt(self, run: "Run") -> None:
         booster, self.checkpoint_, self._fingerprint = run.booster, run.checkpoint, run.fingerprint
         self.ensemble_, self.stop_reason_ = booster.ensemble, booster.stop_reason
         self.tuned_params_, self._history = run.options.changes_from(self), booster.history
+        self._rounds_run, self.training_file_ = len(booster.history) + booster.discarded_rounds, {}

@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import as_labels
+from gmbtorch.model.levels import factorize_levels, find_levels
 from gmbtorch.model.targets import Labels, Target
 
 
@@ -33,6 +33,13 @@ class GeoMedClassifier(ClassifierMixin, GeoMedEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted, however `y` spells it."""
+        rows = self.sample(X, y, sample_weight)
+        truth = find_levels(rows.y.iloc[:, 0], self.classes_.tolist())
+        is_right = self.predict_proba(rows.X).argmax(axis=1) == truth
+        return float(np.average(is_right, weights=rows.weights))
+
     def staged_predict_proba(self, X: Any) -> Iterator[NDArray[np.float64]]:
         """`predict_proba` of each of the `stages`."""
         return (stage.predict_proba(X) for stage in self.stages())
@@ -46,23 +53,22 @@ class GeoMedClassifier(ClassifierMixin, GeoMedEstimator):
     def make_target(self, y: pd.DataFrame) -> Target:
         if y.shape[1] != 1:
             raise ValueError(f"y must be one column of labels, got {y.shape[1]}")
-        _, labels = as_labels(y.iloc[:, 0].drop_duplicates())
-        values = dict(zip(labels, y.iloc[:, 0].drop_duplicates().tolist(), strict=True)).values()
+        values = factorize_levels(y.iloc[:, 0])[1].tolist()
         if odd := [v for v in values if not (isinstance(v, str) or _is_whole(v))]:
             raise ValueError(
                 f"labels must be text, integers or booleans, not continuous: got {odd[0]!r}"
             )
         if len({isinstance(value, str) for value in values}) > 1:
             raise ValueError("labels must not mix text and numbers")
-        classes = np.array(sorted(v.strip() if isinstance(v, str) else v for v in values)).tolist()
+        classes = np.array(sorted(values)).tolist()
         return Labels(len(classes), classes)
 
     def convert_y(self, y: pd.DataFrame, target: Target) -> Tensor:
-        _, known = as_labels(pd.Series(cast(Labels, target).classes))
-        codes, labels = as_labels(y.iloc[:, 0])
-        if unknown := sorted(set(labels) - set(known)):
+        labels = y.iloc[:, 0]
+        positions = find_levels(labels, cast(Labels, target).classes)
+        if unknown := labels[positions < 0].drop_duplicates().tolist():
             raise ValueError(f"y has classes that the model was not trained on: {unknown[:5]}")
-        return torch.from_numpy(pd.Index(known).get_indexer(pd.Index(labels))[codes])
+        return torch.from_numpy(positions)
 
 
 def _is_whole(value: Any) -> bool:

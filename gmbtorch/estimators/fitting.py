@@ -11,12 +11,13 @@ from torch.utils.data import TensorDataset
 
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.plan import Plan
-from gmbtorch.estimators.running import Run, digest, run
+from gmbtorch.estimators.running import Run, run
 from gmbtorch.estimators.screening import related
 from gmbtorch.estimators.tuning import Trial, tune
 from gmbtorch.model.calibration import calibrated_scores
 from gmbtorch.model.targets import Target
 from gmbtorch.training.data import BoostingData
+from gmbtorch.training.fingerprints import digest
 from gmbtorch.training.rounds import NoUsableMemberError
 
 _LEAST_VALIDATION_ROWS = 5
@@ -77,9 +78,10 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: Estimat
         calibrate=False,
     )
     try:
-        ensemble = run(brief, target, _data(brief, train), Plan()).booster.ensemble
+        finished = run(brief, target, _data(brief, train), Plan())
     except NoUsableMemberError:
         return Trial(options, torch.full_like(val.weights, math.inf), math.inf)
+    ensemble = finished.booster.ensemble
     x, y, weights = (tensor.to(ensemble.votes.device) for tensor in val)
     points, truth = ensemble(x), ensemble.target.encode(y).double()
     left, total = (
@@ -87,7 +89,7 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: Estimat
         for guess in (points, (weights / weights.sum()) @ truth)
     )
     scores = weights * calibrated_scores(ensemble.target, points, y, weights)
-    return Trial(options, scores, float(left / total))
+    return Trial(options, *finished.ranks.first((scores.cpu(), float(left / total))))
 
 
 def _split(rows: Encoded, fraction: float, seed: int) -> tuple[Encoded, Encoded | None]:

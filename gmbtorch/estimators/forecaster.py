@@ -1,11 +1,13 @@
 """Probabilistic forecasts of time series."""
 
 import copy
+import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
+import numpy as np
 import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -13,20 +15,22 @@ from torch import Tensor
 
 from gmbtorch.estimators.backtest import LEVELS, Backtest, Seen, last_origins, score_windows
 from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.estimators.inputs import as_table
+from gmbtorch.estimators.inputs import as_table, with_names_matched
 from gmbtorch.estimators.options import Auto
 from gmbtorch.model.binning import Bounds
 from gmbtorch.model.blueprint import State
+from gmbtorch.model.files import PathLike
 from gmbtorch.model.learners import DEFAULT_SERIES_LEARNER, LearnerFactory
 from gmbtorch.model.limits import MAX_HORIZON, check_limit
+from gmbtorch.model.markers import refuse_marker
 from gmbtorch.model.series.forecast import SeriesDistribution
 from gmbtorch.model.series.frames import Layout, Long, name_series, tidy
-from gmbtorch.model.series.panel import Panel, PanelEncoder
+from gmbtorch.model.series.panel import Absent, Panel, PanelEncoder
 from gmbtorch.model.series.seasons import default_context, default_seasons
 from gmbtorch.model.series.windows import Windowing
-from gmbtorch.model.storage import PathLike
 from gmbtorch.model.targets import Steps
 from gmbtorch.training.checks import check_choice, check_integer
+from gmbtorch.training.seeds import draw_seed
 
 _CHUNK_ROWS = 16_384
 
@@ -43,7 +47,10 @@ class GeoMedForecaster(BoostedEstimator):
         freq: A pandas frequency such as "h" or "MS", or the step of integer times. None infers it.
         seasons: Their lengths in steps. "auto" follows from the frequency, or for integer times
             from the values.
-        id_column, time_column, target_column: Their names. One series needs no id.
+        id_column, time_column, target_column: Their names. One series needs no id. The time may
+            be in several columns, such as ["date", "hour"].
+        absent: What a step without a row is: "zero", or "missing" for unknown. By default it is
+            unknown, but counts or amounts with many gaps and no zero are refused.
         static_covariates: Columns that are constant within a series.
         past_covariates: Columns that are known up to the forecast's origin.
         future_covariates: Columns that are known for the horizon too.
@@ -58,8 +65,9 @@ class GeoMedForecaster(BoostedEstimator):
     freq: str | int | None = None
     seasons: Sequence[int] | Auto = "auto"
     id_column: str = "unique_id"
-    time_column: str = "ds"
+    time_column: str | Sequence[str] = "ds"
     target_column: str = "y"
+    absent: Absent = None
     static_covariates: Sequence[str] = ()
     past_covariates: Sequence[str] = ()
     future_covariates: Sequence[str] = ()
@@ -79,8 +87,7 @@ class GeoMedForecaster(BoostedEstimator):
     ) -> Self:
         """Train on a long frame. The other arguments are as for the table estimators."""
         plan = self._plan(callbacks, logger, checkpoint_dir, more_rounds)
-        rows = _tidy(df, layout := self._layout(), "df")
-        encoder = PanelEncoder.fit(rows, layout, self.freq)
+        encoder, rows = self._fit_encoder(df)
         panel = encoder(rows, self.horizon)
         known = int((~panel.values.isnan()).sum())
         if not known:
@@ -112,6 +119,7 @@ class GeoMedForecaster(BoostedEstimator):
 
         `future` is a long frame of the future covariates at those steps.
         """
+        _refuse_frame(quantiles, "quantiles")
         return self._frame(*self._prepare(history, future), quantiles)
 
     def predict_dist(self, history: Any, future: Any = None) -> SeriesDistribution:
@@ -123,14 +131,13 @@ class GeoMedForecaster(BoostedEstimator):
         self, history: Any, n_paths: int = 100, future: Any = None, random_state: int | None = None
     ) -> pd.DataFrame:
         """Possible futures: a column for each path, indexed by the id and the time."""
+        _refuse_frame(n_paths, "n_paths")
         check_integer("n_paths", n_paths, least=1)
         panel, origins = self._prepare(history, future)
-        with torch.random.fork_rng(devices=[], enabled=random_state is not None):
-            if random_state is not None:
-                torch.default_generator.manual_seed(random_state)
-            paths = self._summarise(
-                panel, origins, lambda law: law.sample([n_paths]).movedim(0, -1)
-            )
+        generator = torch.Generator().manual_seed(draw_seed(random_state))
+        paths = self._summarise(
+            panel, origins, lambda law: law.sample([n_paths], generator).movedim(0, -1)
+        )
         keys = self._keys(panel, origins)
         return pd.DataFrame(paths.numpy(), index=keys.set_index(list(keys.columns)).index)
 
@@ -147,6 +154,9 @@ class GeoMedForecaster(BoostedEstimator):
         """
         check_integer("n_windows", n_windows, least=1)
         check_choice("refit", refit, ["auto", True, False])
+        inspect.signature(self.fit).bind(df, **fit_options)  # Refuses an unknown option.
+        if refit is False and fit_options:
+            raise TypeError(f"refit=False fits nothing, so {list(fit_options)} cannot be used")
         if refit is False or (refit == "auto" and hasattr(self, "ensemble_")):
             panel = self._panel(df, "df")
             origins = last_origins(panel, self.windowing_, n_windows)
@@ -163,7 +173,19 @@ class GeoMedForecaster(BoostedEstimator):
     def tidy(self, frame: Any, what: str = "history") -> Long:
         """The frame's rows as the fitted model reads them: checked, merged and in order."""
         check_is_fitted(self)
-        return _tidy(frame, self.encoder_.layout, what)
+        check_choice("absent", self.absent, [None, "zero", "missing"])
+        layout = self.encoder_.layout
+        rows = _tidy(frame, layout, layout.values, what, self.encoder_.clock.freq)
+        return self.encoder_.complete(rows, self.absent)
+
+    def _fit_encoder(self, df: Any) -> tuple[PanelEncoder, Long]:
+        """The encoder for this training frame, and the frame's rows as `tidy` will read them."""
+        layout = self._layout()
+        rows = _tidy(df, layout, layout.values, "df", self.freq)
+        if self.missing_values is None:
+            refuse_marker(layout.read_target(rows.table), layout.target)
+        encoder = PanelEncoder.fit(rows, layout, self.freq)
+        return encoder, encoder.complete(rows, self.absent)
 
     def _layout(self) -> Layout:
         """The columns' roles. A ValueError names the first wrong option of a forecaster's own."""
@@ -176,15 +198,24 @@ class GeoMedForecaster(BoostedEstimator):
                 raise ValueError(f"seasons must be a list, such as [24], got {self.seasons!r}")
             for season in self.seasons:
                 check_integer("each season", season, least=1)
-        roles = self.static_covariates, self.past_covariates, self.future_covariates
-        static, past, future = ([n] if isinstance(n, str) else list(n or ()) for n in roles)
-        names = self.id_column, self.time_column, self.target_column
-        return Layout(*names, static, past, future, self.timezone)
+        check_choice("absent", self.absent, [None, "zero", "missing"])
+        times = _column_names(self.time_column)
+        return Layout(
+            id=self.id_column,
+            time="_".join(times),
+            target=self.target_column,
+            static=_column_names(self.static_covariates),
+            past=_column_names(self.past_covariates),
+            future=_column_names(self.future_covariates),
+            timezone=self.timezone,
+            missing_markers=self.missing_markers(),
+            time_parts=times if len(times) > 1 else [],
+        )
 
     def _before(self, df: Any, n_windows: int) -> pd.DataFrame:
         """The rows before each series' last windows."""
-        rows = _tidy(df, layout := self._layout(), "df")
-        panel = PanelEncoder.fit(rows, layout, self.freq)(rows, self.horizon)
+        encoder, rows = self._fit_encoder(df)
+        panel = encoder(rows, self.horizon)
         cuts = (panel.known_stops() - n_windows * self.horizon).maximum(panel.starts)
         earlier = rows.times < panel.times(cuts)[rows.series]
         if not earlier.any():
@@ -192,7 +223,7 @@ class GeoMedForecaster(BoostedEstimator):
                 f"no series has rows before {n_windows} windows of {self.horizon} steps: "
                 "lower n_windows"
             )
-        return rows.take(earlier).frame(layout)
+        return rows.take(earlier).frame(encoder.layout)
 
     def _panel(self, frame: Any, what: str) -> Panel:
         rows = self.tidy(frame, what)
@@ -209,7 +240,7 @@ class GeoMedForecaster(BoostedEstimator):
             )
         if layout.future:
             if future is not None:
-                future = tidy(as_table(future, "future"), layout, layout.future, "future")
+                future = _tidy(future, layout, layout.future, "future", self.encoder_.clock.freq)
             self.encoder_.add_future(panel, windowing.ahead(panel.stops).flatten(), future)
         elif future is not None:
             raise ValueError("future is given, but the model has no future_covariates")
@@ -253,9 +284,26 @@ class GeoMedForecaster(BoostedEstimator):
     def _restore(self, tensors: State, saved: dict[str, Any]) -> None:
         self.encoder_ = PanelEncoder.from_config(saved["series"])
         self.windowing_ = Windowing.from_config(saved["windows"])
+        if "absent" not in saved["params"]:  # Release 0.1 took every absent step as unknown.
+            self.absent = "missing"
         self.correlation_ = tensors["correlation"].clone()
         self._seen = Seen(*(tensors[f"seen.{name}"].clone() for name in Seen._fields))
 
 
-def _tidy(frame: Any, layout: Layout, what: str) -> Long:
-    return tidy(as_table(frame, what), layout, layout.values, what)
+def _tidy(
+    frame: Any, layout: Layout, columns: list[str], what: str, freq: str | int | None
+) -> Long:
+    table = with_names_matched(as_table(frame, what), layout.names)
+    return tidy(table, layout, columns, what, freq)
+
+
+def _column_names(names: str | Sequence[str] | None) -> list[str]:
+    return [] if names is None else [str(name) for name in np.ravel(names)]
+
+
+def _refuse_frame(value: Any, argument: str) -> None:
+    if hasattr(value, "columns"):
+        raise TypeError(
+            f"the second argument is {argument}, but got a frame: pass the future covariates by "
+            "name, as future=..."
+        )

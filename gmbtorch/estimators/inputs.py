@@ -1,13 +1,18 @@
 """Users' `X`, `y` and weights, checked and in one form."""
 
+import re
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from gmbtorch.model.columns import is_blank, match_names, without_arrow_types
+from gmbtorch.model.markers import mask_markers
 from gmbtorch.training.checks import check_weights
 
 
@@ -27,7 +32,7 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         table = data
     elif hasattr(data, "columns"):  # Another library's frame.
-        table = pd.DataFrame({name: _as_column(data[name]) for name in data.columns})
+        table = pa.table(data).to_pandas()
     elif issparse(data):
         raise ValueError(f"{what} is sparse, which is not supported: pass {what}.toarray()")
     else:
@@ -42,15 +47,7 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
     if table.columns.has_duplicates:
         repeated = table.columns[table.columns.duplicated()].unique().tolist()
         raise ValueError(f"{what} has more than one column named {repeated}")
-    return table
-
-
-def _as_column(values: Any) -> pd.Series:
-    """With what NumPy would lose of a Polars column: its time zone, or that it is categorical."""
-    column, dtype = pd.Series(np.asarray(values)), getattr(values, "dtype", None)
-    if zone := getattr(dtype, "time_zone", None):
-        return column.dt.tz_localize("UTC").dt.tz_convert(zone)
-    return column.astype("category") if type(dtype).__name__ in ("Categorical", "Enum") else column
+    return without_arrow_types(table)
 
 
 def match_columns(data: Any, names: list[str], what: str, model: str = "the model") -> pd.DataFrame:
@@ -64,9 +61,17 @@ def match_columns(data: Any, names: list[str], what: str, model: str = "the mode
                 "features as input"
             )
         return table.set_axis(names, axis=1)
+    table = with_names_matched(table, names)
     if missing := [name for name in names if name not in table.columns]:
         raise ValueError(f"{what} lacks the columns {missing}")
     return table
+
+
+def with_names_matched(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The table, with any column that spells one of the `names` another way renamed to it."""
+    found = table.columns.tolist()
+    matched = match_names(found, names)
+    return table if matched == found else table.set_axis(matched, axis=1)
 
 
 def are_numbered(names: list[str]) -> bool:
@@ -78,22 +83,36 @@ def refuse_leak(sample: Sample) -> None:
     """A target that was left among the features would only look well predicted."""
     names = sample.y.columns.tolist()
     for name in [] if are_numbered(names) else names:
-        if name in sample.X.columns and sample.X[name].array.equals(sample.y[name].array):
-            raise ValueError(f"X still has the target column {name!r}: drop it")
+        # Readers give a repeated column a suffix, such as _1 or .1.
+        for feature in sample.X.filter(regex=rf"(?i)^{re.escape(name)}([._]\d)?$"):
+            if sample.X[feature].array.equals(sample.y[name].array):
+                raise ValueError(f"X still has the target column {feature!r}: drop it")
 
 
 def as_sample(
-    X: pd.DataFrame, y: Any, weights: Any = None, names: list[str] | None = None
+    X: pd.DataFrame,
+    y: Any,
+    weights: Any = None,
+    names: list[str] | None = None,
+    markers: Sequence[float] | None = None,
 ) -> Sample:
-    """Pair the rows with their targets, whose columns must be `names` if those are given."""
+    """Pair the rows with their targets, and leave out those whose target is missing.
+
+    Args:
+        names: The columns that `y` must have.
+        markers: Numbers that stand for a missing value.
+    """
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
+    if isinstance(y, pa.Array | pa.ChunkedArray):
+        y = y.to_pandas()
     if not hasattr(y, "shape") and not isinstance(y, list | tuple):
         y = np.asarray(y)
     if np.ndim(y) == 1:
         name = names[0] if names else getattr(y, "name", None) or "y"
         y = pd.DataFrame({str(name): y.array if isinstance(y, pd.Series) else np.asarray(y)})
     targets = as_table(y, "y") if names is None else match_columns(y, names, "y")[names]
+    targets = mask_markers(targets, markers)
     if len(targets) != len(X):
         raise ValueError(f"X has {len(X)} rows, but y has {len(targets)}")
     weights = check_weights(weights, len(X))
@@ -104,7 +123,7 @@ def as_sample(
                 "required."
             )
 
-    unknown = (targets.isna() | targets.isin([""])).to_numpy().any(axis=1)
+    unknown = is_blank(targets).any(axis=1)
     kept = ~unknown & (weights > 0)
     if not kept.any():
         raise ValueError("y is missing in every row that has weight")

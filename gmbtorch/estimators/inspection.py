@@ -48,7 +48,6 @@ def covariate_importance(
     """How much a backtest's WQL rises when a covariate is shuffled: a static one, among series."""
     rows, layout = model.tidy(df, "df"), model.encoder_.layout
     frame, rng = rows.frame(layout), np.random.default_rng(seed)
-    firsts = np.flatnonzero(np.append(True, ~rows.follows))
 
     def score(frame: pd.DataFrame) -> float:
         return model.backtest(frame, n_windows, refit=False).scores["model"]["WQL"]
@@ -56,7 +55,7 @@ def covariate_importance(
     rises, unshuffled = {}, score(frame)
     for name in layout.static + layout.past + layout.future:
         static = name in layout.static
-        order = rng.permutation(firsts)[rows.series] if static else rng.permutation(len(frame))
+        order = rng.permutation(rows.firsts)[rows.series] if static else rng.permutation(len(frame))
         if name != layout.id:
             rises[name] = score(frame.assign(**{name: frame[name].array[order]})) - unshuffled
     return pd.Series(rises, name="WQL", dtype=float).sort_values(ascending=False)

@@ -11,8 +11,9 @@ from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
 from gmbtorch.estimators.vector import GeoMedVectorRegressor
 from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.model.files import PathLike
 from gmbtorch.model.learners import LearnerFactory
-from gmbtorch.model.storage import PathLike, model_file, read_model
+from gmbtorch.model.storage import model_file, read_model
 from gmbtorch.model.targets import Distributions, Labels, Outcomes, Steps, Vectors
 
 ESTIMATORS: dict[str, type[BoostedEstimator]] = {
@@ -39,7 +40,7 @@ def load(
         if "estimator" in document:
             estimator = ESTIMATORS[ensemble.target.kind]
             model = estimator.from_saved(ensemble, tensors, document["estimator"])
-    except (LookupError, AttributeError, TypeError, RuntimeError) as error:
+    except (LookupError, AttributeError, TypeError, RuntimeError, SyntaxError) as error:
         cause = "is damaged" if learner is None else "is damaged, or not of this learner"
         raise ValueError(f"{model_file(path)} {cause}: {error!r}") from error
     ensemble.to(device)

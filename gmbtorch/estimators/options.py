@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 
 from gmbtorch.model.blueprint import Blueprint, plain_values
@@ -46,6 +48,8 @@ class EstimatorOptions(BoostingOptions):
         steps_per_round: The most steps for a member. "auto" follows from the rows and the preset.
         validation_fraction: Without an `eval_set`, the share of rows that picks the prefix.
             "auto" is 0.1 where a later member could do harm, and else none.
+        missing_values: Numbers that stand for a missing value in any column, such as [-200]. By
+            default a target that seems to hold one is refused; [] says that it holds none.
         accelerator: "cpu", "cuda", or "auto" for CUDA where there is one.
         devices: How many processes train on each machine, or a list of GPUs' numbers; -1 is all.
         num_nodes: How many machines.
@@ -61,6 +65,7 @@ class EstimatorOptions(BoostingOptions):
     batch_size: int | Auto = "auto"
     steps_per_round: int | Auto = "auto"
     validation_fraction: float | Auto = "auto"
+    missing_values: list[float] | None = None
     accelerator: str = "auto"
     devices: int | list[int] = 1
     num_nodes: int = 1
@@ -71,6 +76,13 @@ class EstimatorOptions(BoostingOptions):
     def is_distributed(self) -> bool:
         alone = self.devices == 1 or (isinstance(self.devices, list) and len(self.devices) == 1)
         return not alone or self.num_nodes > 1
+
+    def missing_markers(self) -> list[float]:
+        """`missing_values` as a list of numbers."""
+        markers = np.ravel([] if self.missing_values is None else self.missing_values).tolist()
+        for marker in markers:
+            check_number("each of missing_values", marker)
+        return [float(marker) for marker in markers]
 
     def draw_seed(self) -> int:
         # Processes split the rows before they meet, so they cannot draw one together.
@@ -140,6 +152,8 @@ class EstimatorOptions(BoostingOptions):
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         if callable(self.surrogate):
             options["surrogate"] = f"<{getattr(self.surrogate, '__name__', 'custom')}>"
+        if not isinstance(self.random_state, Integral):
+            options["random_state"] = None  # `tuned_params_` has the seed that was drawn.
         learner = self.blueprint()
         return options | {"learner": learner.name, "learner_args": plain_values(learner.arguments)}
 

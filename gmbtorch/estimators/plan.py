@@ -5,15 +5,22 @@ from typing import Any, NamedTuple
 
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.model.blueprint import State
-from gmbtorch.model.storage import PathLike
+from gmbtorch.model.files import PathLike
 
 
 class Earlier(NamedTuple):
-    """A finished fit to go on from: the options to do so with, its members, and its data's hash."""
+    """A finished fit to go on from.
+
+    Attributes:
+        options: Those to go on with.
+        fingerprint: The hash of its data.
+        discarded_rounds: How many of its rounds left no member in the model.
+    """
 
     options: EstimatorOptions
     members: list[State]
     fingerprint: str | None
+    discarded_rounds: int
 
 
 class Plan(NamedTuple):

@@ -1,24 +1,21 @@
 """Run an estimator's rounds, through the same callback that users drive themselves."""
 
-import hashlib
 import warnings
-from collections.abc import Iterable
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.plan import Plan
-from gmbtorch.model.storage import to_json
 from gmbtorch.model.targets import Target
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData
+from gmbtorch.training.fingerprints import code_fingerprint, digest
 from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.options import BoostingOptions
 from gmbtorch.training.quiet import fit_quietly
+from gmbtorch.training.ranks import Ranks
 
 
 class Run(NamedTuple):
@@ -28,6 +25,7 @@ class Run(NamedTuple):
     options: EstimatorOptions
     fingerprint: str
     checkpoint: Path | None
+    ranks: Ranks
 
 
 def run(
@@ -37,14 +35,20 @@ def run(
     if plan.earlier and plan.earlier.fingerprint != fingerprint:
         raise ValueError("more_rounds needs the very rows that the model was fitted on")
     members = plan.earlier.members if plan.earlier else []
-    checkpoint = None
+    discarded = plan.earlier.discarded_rounds if plan.earlier else 0
+    blueprint, checkpoint = options.blueprint(), None
     if plan.checkpoint_dir is not None:
-        settings = [fingerprint, options.plain_options(), len(members)]
+        example = data.train.example()
+        sized = blueprint.sized(example, target.out_features)
+        code = code_fingerprint(sized, example, options.surrogate)
+        first_weights = digest(discarded, (t for state in members for t in state.values()))
+        settings = [fingerprint, options.plain_options(), code, first_weights]
         checkpoint = _checkpoint_in(Path(plan.checkpoint_dir), settings)
 
     rounds = {field.name: getattr(options, field.name) for field in fields(BoostingOptions)}
-    booster = GeoMedBoost(**rounds, checkpoint=checkpoint, first_members=members)
-    blueprint = options.blueprint()
+    booster = GeoMedBoost(
+        **rounds, checkpoint=checkpoint, first_members=members, discarded_rounds=discarded
+    )
     module = BoostingModule(
         partial(blueprint.factory, **blueprint.arguments),
         target=target,
@@ -53,20 +57,15 @@ def run(
     )
     resume_from = checkpoint if checkpoint and checkpoint.exists() else None
     trainer_options = options.trainer_options() | {"logger": plan.logger or False}
-    device = fit_quietly(module, data, [booster, *plan.callbacks], resume_from, trainer_options)
-    booster.ensemble.to(device)
-    return Run(booster, options, fingerprint, checkpoint)
-
-
-def digest(settings: Any, data: Iterable[Tensor] = ()) -> str:
-    hashed = hashlib.sha256(to_json(settings).encode())
-    for tensor in data:
-        hashed.update(tensor.contiguous().numpy().data)
-    return hashed.hexdigest()[:16]
+    trainer = fit_quietly(module, data, [booster, *plan.callbacks], resume_from, trainer_options)
+    booster.ensemble.to(trainer.strategy.root_device)
+    ranks = Ranks(trainer.global_rank, trainer.world_size)
+    return Run(booster, options, fingerprint, checkpoint, ranks)
 
 
 def _checkpoint_in(folder: Path, settings: Any) -> Path:
     """A file named after all that decides the result, so that runs can never be mixed."""
+    folder = folder.expanduser().resolve()  # Lightning takes a path such as http_logs for a URL.
     checkpoint = folder / f"checkpoint-{digest(settings)}.ckpt"
     if not checkpoint.exists() and (other := next(folder.glob("checkpoint-*.ckpt"), None)):
         message = f"{other} is of other data or options: it stays, and this run starts anew"

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from gmbtorch.estimators.options import PRESETS, EstimatorOptions
 from gmbtorch.estimators.plan import Plan
-from gmbtorch.estimators.running import Run, digest, run
+from gmbtorch.estimators.running import Run, run
 from gmbtorch.model.learners import SeasonalMLP
 from gmbtorch.model.series.copula import fit_correlation
 from gmbtorch.model.series.panel import Panel
@@ -12,6 +12,7 @@ from gmbtorch.model.series.windows import Windowing
 from gmbtorch.model.targets import Steps
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData, default_steps
+from gmbtorch.training.fingerprints import digest
 from gmbtorch.training.rows import Rows
 from gmbtorch.training.series import WindowRows, choose_origins
 

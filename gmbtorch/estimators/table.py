@@ -22,11 +22,12 @@ from gmbtorch.estimators.inputs import (
 )
 from gmbtorch.maths.conformal import conformal_quantile
 from gmbtorch.model.blueprint import State
-from gmbtorch.model.columns import as_matrix
+from gmbtorch.model.columns import as_matrix, as_numbers
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.features import TableEncoder
-from gmbtorch.model.storage import PathLike
-from gmbtorch.model.targets import Target
+from gmbtorch.model.files import PathLike
+from gmbtorch.model.markers import mask_markers, refuse_marker
+from gmbtorch.model.targets import Labels, Target
 from gmbtorch.training.checks import check_number
 
 _CHUNK_ROWS = 8192
@@ -44,6 +45,14 @@ class GeoMedEstimator(BoostedEstimator):
 
     @abstractmethod
     def predict(self, X: Any) -> NDArray[Any]: ...
+
+    def checked_target(self, y: pd.DataFrame) -> Target:
+        """`make_target`, unless `y` seems to hold a number that marks a missing value."""
+        target = self.make_target(y)
+        if self.missing_values is None and not isinstance(target, Labels):
+            for name, column in y.items():
+                refuse_marker(as_numbers(column), str(name))
+        return target
 
     def convert_y(self, y: pd.DataFrame, target: Target) -> Tensor:
         """The values, checked, as the target takes them."""
@@ -76,11 +85,15 @@ class GeoMedEstimator(BoostedEstimator):
             more_rounds: Keep the fitted members, and add so many rounds, on the same data.
         """
         plan = self._plan(callbacks, logger, checkpoint_dir, more_rounds)
-        train = as_sample(as_table(X, "X"), y, sample_weight)
+        markers = self.missing_markers()
+        train = as_sample(as_table(X, "X"), y, sample_weight, markers=markers)
         refuse_leak(train)
-        val = None if eval_set is None else _eval_sample(eval_set, train)
-        target = self.make_target(pd.concat([train.y, val.y]) if val else train.y)
-        encoder = TableEncoder.fit(train.X)
+        val = None if eval_set is None else _eval_sample(eval_set, train, markers)
+        target = self.checked_target(pd.concat([train.y, val.y]) if val else train.y)
+        encoder = TableEncoder.fit(mask_markers(train.X, markers))
+        encoder.remember_missing(markers)
+        if val:
+            encoder.check_levels(val.X)
 
         from gmbtorch.estimators.fitting import Encoded, boost  # Lightning takes seconds to import.
 
@@ -98,7 +111,7 @@ class GeoMedEstimator(BoostedEstimator):
 
     def sample(self, X: Any, y: Any, weights: Any = None) -> Sample:
         """The rows whose `y` is known, as the fitted model reads them."""
-        return as_sample(self._table(X), y, weights, self.target_names_)
+        return as_sample(self._table(X), y, weights, self.target_names_, self.missing_markers())
 
     def observed(self, y: pd.DataFrame) -> Tensor:
         """A sample's `y`, as the fitted target scores it."""
@@ -170,6 +183,7 @@ class GeoMedEstimator(BoostedEstimator):
     def _predict(self, X: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
         """`function` of the encoded rows, a chunk at a time so that memory stays bounded."""
         table, results = self._table(X), []
+        self.encoder_.check_levels(table)
         for start in range(0, max(len(table), 1), _CHUNK_ROWS):
             x = torch.from_numpy(self.encoder_(table.iloc[start : start + _CHUNK_ROWS]))
             with torch.inference_mode():
@@ -195,10 +209,10 @@ class GeoMedEstimator(BoostedEstimator):
         return conformal_quantile(self._conformal_scores, coverage)
 
 
-def _eval_sample(eval_set: Any, train: Sample) -> Sample:
+def _eval_sample(eval_set: Any, train: Sample, markers: list[float]) -> Sample:
     if isinstance(eval_set, list) and len(eval_set) == 1:  # As XGBoost and LightGBM take it.
         eval_set = eval_set[0]
     if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
         raise ValueError("eval_set must be one pair (X, y)")
     X = match_columns(eval_set[0], list(train.X.columns), "eval_set's X")
-    return as_sample(X, eval_set[1], names=list(train.y.columns))
+    return as_sample(X, eval_set[1], names=list(train.y.columns), markers=markers)

@@ -192,10 +192,14 @@ def _restart(points: Tensor, votes: Tensor, centre: Tensor, hard: Tensor, move: 
 
 def _best(points: Tensor, votes: Tensor, candidates: Tensor) -> Tensor:
     """The first of `candidates` `[n, k, d]` with the least objective."""
-    distances = torch.cdist(
-        points.double(), candidates.double(), compute_mode="donot_use_mm_for_euclid_dist"
+    members, weights = points.double(), votes.double()
+    # At most d at a time, so that the distances take no more memory than the points.
+    distances = (
+        torch.cdist(members, some.double(), compute_mode="donot_use_mm_for_euclid_dist")
+        for some in candidates.split(points.shape[-1], dim=1)
     )
-    return _pick(candidates, _weighted_sum(distances, votes.double()).argmin(-1))
+    objectives = torch.cat([_weighted_sum(part, weights) for part in distances], dim=1)
+    return _pick(candidates, objectives.argmin(-1))
 
 
 class _Forces(NamedTuple):

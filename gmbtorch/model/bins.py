@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -111,6 +111,10 @@ class Bins:
                     anchor[0], direction[0] = edges[1], -1
         self.laws = BinLaws(anchor, direction, scale, shape)
         self._copies: dict[torch.device, Bins] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the copies on other devices, which a machine that loads it may lack."""
+        return vars(self) | {"_copies": {}}
 
     def __len__(self) -> int:
         return len(self.edges) - 1

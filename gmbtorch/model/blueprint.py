@@ -1,5 +1,6 @@
 """How to build a member's learner again: for each round, and from a saved model."""
 
+import ast
 import copy
 import inspect
 import json
@@ -26,6 +27,15 @@ class Blueprint:
     factory: LearnerFactory
     arguments: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        if not self.built_in:
+            return
+        for name, value in self.arguments.items():
+            if isinstance(value, tuple | range) or hasattr(value, "tolist"):
+                value = self.arguments[name] = json.loads(to_json(value))  # As a file will hold it.
+            if isinstance(value, int):
+                check_limit(name, value, MAX_DEPTH if name == "depth" else MAX_LEARNER_SIZE)
+
     @classmethod
     def of(cls, learner: str | LearnerFactory, /, **arguments: Any) -> "Blueprint":
         """From a built-in's name, a factory, or a `functools.partial` of one."""
@@ -43,6 +53,11 @@ class Blueprint:
         if isinstance(learner, partial) and not learner.args:
             return cls(learner.func, learner.keywords | arguments)
         return cls(learner, arguments)
+
+    def sized(self, example: Tensor, out_features: int) -> "Blueprint":
+        """With the sizes for inputs like `example`."""
+        sizes = {"in_features": example.shape[-1], "out_features": out_features}
+        return Blueprint(self.factory, self.arguments | sizes)
 
     @property
     def built_in(self) -> bool:
@@ -97,18 +112,21 @@ class Blueprint:
             )
 
     def config(self) -> dict[str, Any]:
-        """As JSON values. Arguments that JSON would alter are only named."""
+        """As JSON values. Arguments such as tuples are Python literals, and code is only named."""
         arguments = self.arguments
         if self.built_in:  # Its defaults are saved too, so that later releases may change them.
             bound = inspect.signature(self.factory).bind(**arguments)
             bound.apply_defaults()
             arguments = bound.arguments
         plain = plain_values(arguments)
+        others = {name: value for name, value in arguments.items() if name not in plain}
+        literals = {name: repr(value) for name, value in others.items() if _is_literal(value)}
         return {
             "name": self.name,
             "built_in": self.built_in,
             "arguments": plain,
-            "unsaved_arguments": sorted(arguments.keys() - plain.keys()),
+            "literal_arguments": literals,
+            "unsaved_arguments": sorted(others.keys() - literals.keys()),
         }
 
     @classmethod
@@ -126,13 +144,11 @@ class Blueprint:
                 f"the learner's arguments {missing} could not be saved: "
                 f"pass learner=functools.partial({name}, {missing[0]}=...)"
             )
-        return cls(given.factory, given.arguments | config["arguments"])
+        literals = {k: ast.literal_eval(v) for k, v in config.get("literal_arguments", {}).items()}
+        return cls(given.factory, given.arguments | config["arguments"] | literals)
 
     def _check_sizes(self, state: State) -> None:
         """Before any memory is taken, since a model file may declare any size."""
-        for name, size in self.arguments.items():
-            if isinstance(size, int):
-                check_limit(name, size, MAX_DEPTH if name == "depth" else MAX_LEARNER_SIZE)
         with torch.device("meta"):
             needed = self.factory(**self.arguments).state_dict()
         for name, tensor in needed.items():
@@ -190,6 +206,13 @@ def snapshot(module: nn.Module) -> State:
 def plain_values(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments that come back from JSON unchanged."""
     return {key: value for key, value in arguments.items() if _survives_json(value)}
+
+
+def _is_literal(value: Any) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == value)
+    except (SyntaxError, ValueError):
+        return False
 
 
 def _survives_json(value: Any) -> bool:

@@ -13,9 +13,10 @@ from gmbtorch.maths.median import GeometricMedian
 from gmbtorch.maths.radii import disagreement_radius, shift_radius
 from gmbtorch.model.blueprint import Blueprint, State, snapshot
 from gmbtorch.model.calibration import Sharpness, sharpen
+from gmbtorch.model.files import PathLike
 from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.limits import MAX_ROUNDS, check_limit
-from gmbtorch.model.storage import PathLike, write_model
+from gmbtorch.model.storage import write_model
 from gmbtorch.model.targets import TARGETS, Target
 
 _CHUNK_ROWS = 1024

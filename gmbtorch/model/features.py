@@ -1,7 +1,9 @@
 """Turn a table into the standardised matrix that learners take."""
 
 import math
-from collections import Counter
+import re
+import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -9,11 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gmbtorch.model.columns import Kind, as_dates, as_labels, as_matrix, as_numbers, kind_of
+from gmbtorch.model.columns import Kind, as_dates, as_matrix, as_numbers, kind_of, zone_name
+from gmbtorch.model.levels import factorize_levels, find_levels, level_names
 
 Matrix = NDArray[np.floating]
 
 _MAX_LEVELS = 256
+_LEAST_CHECKED_ROWS = 10
 _NORMAL_RANGE = 2.56  # From a normal law's first decile to its last, in standard deviations.
 _WIDE_RATIO = 3  # Of those deciles. Below it the log is nearly linear.
 _DAY = 86_400.0
@@ -72,23 +76,57 @@ def _encode_numbers(encoders: list[NumberEncoder], values: Matrix) -> tuple[Matr
     return np.hstack([squashed, missing[:, flagged]]), places + flagged
 
 
+class NewLevelsWarning(UserWarning):
+    """Hardly any of a column's values are levels that the model was trained on."""
+
+
 @dataclass
 class CategoryEncoder:
-    """One indicator for each common level. Rare and unseen levels set none."""
+    """One indicator for each common level. Rare and unseen levels set none.
+
+    Attributes:
+        coverage: The share of the training values that were among the `levels`.
+    """
 
     kind: ClassVar[Kind] = "category"
     levels: list[str]
+    coverage: float = 0.0
 
     @classmethod
     def fit(cls, column: pd.Series) -> Self:
-        codes, labels = as_labels(column)
-        common = Counter(labels[code] for code in codes).most_common(_MAX_LEVELS)
-        return cls(sorted(label for label, count in common if count > 1))
+        codes, values = factorize_levels(column)
+        counts = pd.Series(codes).value_counts(sort=False)
+        common = counts[counts > 1].nlargest(_MAX_LEVELS).index
+        names = [*level_names(values), ""]  # The code of a missing value is -1.
+        covered = np.isin(codes[codes >= 0], common)
+        return cls(sorted(names[code] for code in common), covered.sum() / max(len(covered), 1))
 
     def __call__(self, column: pd.Series) -> Matrix:
-        codes, labels = as_labels(column)
-        level = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(labels, dtype=object))
-        return (level[codes, None] == np.arange(len(self.levels))).astype(np.float32)
+        positions = find_levels(column, self.levels)
+        return (positions[:, None] == np.arange(len(self.levels))).astype(np.float32)
+
+    def check(self, column: pd.Series) -> None:
+        """Raise if the column seems to write the levels another way, and warn if they are new."""
+        if len(column) < _LEAST_CHECKED_ROWS or self.coverage < 0.5:
+            return
+        codes, values = factorize_levels(column)
+        is_known = find_levels(values, self.levels)[codes[codes >= 0]] >= 0
+        if len(is_known) < _LEAST_CHECKED_ROWS or is_known.mean() > 0.1:
+            return
+        known, found = [name for name in self.levels if name], level_names(values)
+        message = (
+            f"column {column.name!r} holds values such as {found[:3]}, but the model was trained "
+            f"on {known[:3]} and the like, and only {is_known.sum()} of {len(is_known)} rows match"
+        )
+        # New shops look like the old ones. Renamed ones look different, or are exactly as many.
+        if len(found) == len(known) > 1 or not _spelling_styles(found) & _spelling_styles(known):
+            raise ValueError(f"{message}: write them as in training, or blank them if they are new")
+        warnings.warn(message, NewLevelsWarning, stacklevel=2)
+
+
+def _spelling_styles(names: list[str]) -> set[tuple[bool, bool]]:
+    """For each name, whether it has letters, and whether it has digits."""
+    return {(bool(re.search(r"[^\W\d_]", name)), bool(re.search(r"\d", name))) for name in names}
 
 
 @dataclass
@@ -109,7 +147,7 @@ class DateEncoder:
         zone = None
         if (tz := getattr(column.dtype, "tz", None)) is not None:
             # A zone that has no name to save is kept as its offset.
-            zone = getattr(tz, "key", None) or pd.Timestamp("2000-01-01", tz=tz).isoformat()[-6:]
+            zone = zone_name(tz) or pd.Timestamp("2000-01-01", tz=tz).isoformat()[-6:]
         seconds = _seconds(column, zone)
         span = seconds.max() - seconds.min()
         periods = [p for p in _PERIODS if span >= p / 2 and (seconds % p).nunique() > 1]
@@ -157,11 +195,24 @@ class TableEncoder:
         order = np.argsort([position[name] for name in owners], kind="stable")
         return np.concatenate(blocks, axis=1, dtype=np.float32).take(order, axis=1)
 
-    def remember_missing(self, markers: list[float]) -> None:
-        """Take these numbers as missing from now on, as they were in the training file."""
+    def unused_columns(self) -> list[str]:
+        """The categorical columns in which no level was common enough to learn from."""
+        encoders = self.columns.items()
+        return [
+            name for name, e in encoders if isinstance(e, CategoryEncoder) and not any(e.levels)
+        ]
+
+    def check_levels(self, table: pd.DataFrame) -> None:
+        """Run `CategoryEncoder.check` on those of the categorical columns that `table` has."""
+        for name, encoder in self.columns.items():
+            if isinstance(encoder, CategoryEncoder) and name in table.columns:
+                encoder.check(table[name])
+
+    def remember_missing(self, markers: Sequence[float]) -> None:
+        """Take these numbers as missing from now on, as they were in training."""
         for encoder in self.columns.values():
             if isinstance(encoder, NumberEncoder):
-                encoder.missing_markers = markers
+                encoder.missing_markers = sorted({*encoder.missing_markers, *markers})
 
     def config(self) -> list[dict[str, Any]]:
         return [

@@ -34,7 +34,11 @@ _DIVERGENCES = {
 
 
 class _RowMean(Metric):
-    """The mean over all rows of `per_row`, accumulated in float64."""
+    """The mean over all rows of `per_row`, accumulated in float64.
+
+    Args:
+        settings: The subclass's own arguments.
+    """
 
     is_differentiable = False
     higher_is_better: bool | None = False
@@ -42,10 +46,13 @@ class _RowMean(Metric):
     total: Tensor
     rows: Tensor
 
-    def __init__(self, shape: tuple[int, ...] = (), **kwargs: Any) -> None:
+    def __init__(self, settings: Any = None, shape: tuple[int, ...] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.add_state("total", torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
+        # A MetricCollection merges, for good, metrics whose states are equal after one batch.
+        identity = f"{type(self).__name__}({settings})".encode()
+        self.add_state("identity", torch.tensor(list(identity)), dist_reduce_fx="max")
 
     @abstractmethod
     def per_row(self, forecast: Any, y: Tensor) -> Tensor: ...
@@ -91,7 +98,7 @@ class Pinball(_RowMean):
     """The quantile loss, averaged over `levels`."""
 
     def __init__(self, levels: Sequence[float] = (0.05, 0.5, 0.95), **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(list(levels), **kwargs)
         self.levels = list(levels)
 
     def per_row(self, forecast: Law, y: Tensor) -> Tensor:
@@ -101,7 +108,7 @@ class Pinball(_RowMean):
 
 class _OfInterval(_RowMean):
     def __init__(self, coverage: float = 0.9, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(coverage, **kwargs)
         self.coverage = coverage
 
 
@@ -130,7 +137,7 @@ class CalibrationError(_RowMean):
     """
 
     def __init__(self, n_levels: int = 99, **kwargs: Any) -> None:
-        super().__init__((n_levels,), **kwargs)
+        super().__init__(shape=(n_levels,), **kwargs)
 
     def per_row(self, forecast: Law, y: Tensor) -> Tensor:
         top, jump = forecast.cdf(y)[..., None], forecast.point_mass(y)[..., None]
@@ -149,7 +156,7 @@ class MeanDivergence(_RowMean):
     """The mean divergence from the truth, by the name of one in `gmbtorch.divergences`."""
 
     def __init__(self, divergence: str = "hellinger", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__((divergence, kwargs.pop("settings", None)), **kwargs)
         if divergence not in _DIVERGENCES:
             raise ValueError(f"divergence must be one of {list(_DIVERGENCES)}, got {divergence!r}")
         self.divergence = divergence
@@ -162,7 +169,7 @@ class ExceedanceRate(MeanDivergence):
     """The share of rows whose divergence is greater than `radius`."""
 
     def __init__(self, radius: float, divergence: str = "hellinger", **kwargs: Any) -> None:
-        super().__init__(divergence, **kwargs)
+        super().__init__(divergence, settings=radius, **kwargs)
         self.radius = radius
 
     def per_row(self, forecast: Tensor, y: Tensor) -> Tensor:

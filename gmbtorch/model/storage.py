@@ -1,45 +1,18 @@
 """The model file: safetensors, with one JSON document in its metadata. See docs/format.md."""
 
-import glob
 import json
-import os
-import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from gmbtorch.model.files import PathLike, replacing
+
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
-
-PathLike = str | os.PathLike[str]
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file to write, which replaces `path` whole, or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A sibling, since a move between file systems is not atomic.
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
-    try:
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def remove_scratch(path: Path) -> None:
-    """Delete what `replacing` left of `path` in a process that was killed."""
-    for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"):
-        scratch.unlink(missing_ok=True)
 
 
 def model_file(path: PathLike) -> Path:
@@ -87,11 +60,13 @@ def _checksum(tensors: dict[str, Tensor], document: dict[str, Any]) -> int:
 
 
 def to_json(value: Any) -> str:
-    """JSON, taking NumPy's numbers as Python's."""
+    """JSON, taking NumPy's numbers as Python's, and arrays and ranges as lists."""
     return json.dumps(value, default=_plain)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, range):
+        return list(value)
     raise TypeError(f"cannot save a {type(value).__name__} in a model")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from gmbtorch.estimators.backtest import LEVELS, Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
+from gmbtorch.model.levels import find_levels
 from gmbtorch.plots.style import MODEL, TRUTH, add_legend, panels, quantile_calibration, styled
 
 _INTERVALS = {"95%": (0.025, 0.975), "80%": (0.1, 0.9), "50%": (0.25, 0.75)}
@@ -40,9 +41,12 @@ def fan_chart(
         shown = {"": (past, known)}
     else:
         ids = past[layout.id].unique()[:_MOST_SERIES].tolist() if ids is None else ids
-        if unknown := set(ids) - set(past[layout.id].unique()):
-            raise ValueError(f"history has no series {unknown.pop()!r}")
-        shown = {str(k): (past[past[layout.id] == k], known[known[layout.id] == k]) for k in ids}
+        names = past[layout.id].drop_duplicates().tolist()
+        wanted = find_levels(pd.Series(ids), names)
+        if (wanted < 0).any():
+            raise ValueError(f"history has no series {ids[int(wanted.argmin())]!r}")
+        of_past, of_known = (find_levels(frame[layout.id], names) for frame in (past, known))
+        shown = {str(names[k]): (past[of_past == k], known[of_known == k]) for k in wanted}
 
     figure, all_axes = panels(len(shown), 1, height=0.6 + 2.2 * len(shown))
     levels = [0.5, *(level for ends in _INTERVALS.values() for level in ends)]

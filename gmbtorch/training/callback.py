@@ -15,13 +15,15 @@ from torch import Tensor
 from gmbtorch.maths.geometry import get_geometry
 from gmbtorch.model.blueprint import State, fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.storage import PathLike, replacing
+from gmbtorch.model.files import PathLike, replacing
 from gmbtorch.training.assembly import assemble
+from gmbtorch.training.fingerprints import code_fingerprint, digest
 from gmbtorch.training.holdout import Holdout
 from gmbtorch.training.module import Assignment, BoostingModule
 from gmbtorch.training.options import BoostingOptions
 from gmbtorch.training.ranks import Ranks
-from gmbtorch.training.rounds import Ledger, Verdict, round_seed
+from gmbtorch.training.rounds import Ledger, Verdict
+from gmbtorch.training.seeds import round_seed, seed_generators
 from gmbtorch.training.validation import Evidence, Forecasts
 
 
@@ -37,10 +39,13 @@ class GeoMedBoost(BoostingOptions, Callback):
             `trainer.fit(..., ckpt_path=checkpoint, weights_only=True)`.
         first_members: The `state_dict`s of members that were trained on these rows, with these
             options. Their rounds take no steps, and later rounds go on from them.
+        discarded_rounds: How many more rounds their fit had run, whose members it did not keep.
+            New rounds skip those rounds' seeds, so as not to train the same members again.
     """
 
     checkpoint: PathLike | None = None
     first_members: Sequence[State] = ()
+    discarded_rounds: int = 0
 
     def __post_init__(self) -> None:
         self._ensemble: BoostedEnsemble | None = None
@@ -89,9 +94,12 @@ class GeoMedBoost(BoostingOptions, Callback):
             return
         if not isinstance(pl_module, BoostingModule):
             raise TypeError(f"GeoMedBoost needs a BoostingModule, got {type(pl_module).__name__}")
+        if trainer.strategy.root_device.type == "mps":
+            raise ValueError("Apple's MPS lacks float64: give the Trainer accelerator='cpu'")
         target, data = pl_module.target, pl_module.data
         self._resolved = self.resolve(target)
         self._module, self._data, self._ensemble = pl_module, data, None
+        self._known_fingerprint: str | None = None
         self._ranks = ranks = Ranks(trainer.global_rank, trainer.world_size)
         seeds, sizes = zip(*ranks.gather((self.draw_seed(), len(data.train))), strict=True)
         if len(set(sizes)) > 1:
@@ -112,13 +120,16 @@ class GeoMedBoost(BoostingOptions, Callback):
         # Lightning answers SIGTERM by exiting with status 0, as if the run had finished.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._sigterm)
+            if trainer.received_sigterm:
+                signal.raise_signal(signal.SIGTERM)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Reset the learner and its optimiser, and hand over the row weights."""
         if self.stop_reason is not None:
             raise ValueError(f"the trainer's min_epochs or min_steps go on, but {self.stop_reason}")
         module, ledger = self._module, self._ledger
-        torch.manual_seed(round_seed(ledger.seed, len(self.history)))
+        round_index = len(self.history) + self.discarded_rounds
+        seed_generators(round_seed(ledger.seed, round_index), module.device)
         warm = self.start == "warm" and bool(ledger.states)
         if warm:
             module.learner.load_state_dict(ledger.states[-1])
@@ -127,7 +138,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             module.learner.load_state_dict(fresh.state_dict())
 
         if rank := self._ranks.rank:  # The same weights, but batches and dropout of its own.
-            torch.manual_seed(round_seed(ledger.seed + rank, len(self.history)))
+            seed_generators(round_seed(ledger.seed + rank, round_index), module.device)
         module.assignment = self._assign(warm)
         if len(self.history) < len(self.first_members):
             module.learner.load_state_dict(self.first_members[len(self.history)])
@@ -181,7 +192,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         if self.checkpoint is not None:
             # Every process takes part, and the first one writes.
             write = replacing if trainer.is_global_zero else nullcontext
-            with write(Path(self.checkpoint)) as scratch:
+            with write(Path(self.checkpoint).expanduser()) as scratch:
                 trainer.save_checkpoint(scratch, weights_only=False)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -197,7 +208,17 @@ class GeoMedBoost(BoostingOptions, Callback):
         self._ensemble = self.ensemble if self.history else None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"ledger": vars(self._ledger), "in_round": self._in_round}
+        return {
+            "ledger": vars(self._ledger),
+            "in_round": self._in_round,
+            "fit": self._fingerprint(),
+        }
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # Each round makes its own optimiser, so the last round's is of no use, and may not fit.
+        checkpoint.update(optimizer_states=[], lr_schedulers=[])
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict["in_round"]:
@@ -206,8 +227,18 @@ class GeoMedBoost(BoostingOptions, Callback):
         saved, given = len(ledger.log_weights), len(self._ledger.log_weights)
         if saved != given:
             raise ValueError(f"the checkpoint is of {saved} rows, but the data have {given}")
+        if state_dict.get("fit") not in (None, self._fingerprint()):
+            raise ValueError("the checkpoint is of another learner, surrogate or targets")
         ledger.stop_reason = ledger.reason_to_stop(self._resolved)
         self._ledger = ledger
+
+    def _fingerprint(self) -> str:
+        if self._known_fingerprint is None:
+            train = self._data.train
+            with torch.random.fork_rng(devices=[]):  # A dataset may draw random numbers.
+                code = code_fingerprint(self._module.blueprint, train.example(), self.surrogate)
+            self._known_fingerprint = digest(code, [train.y, train.weights])
+        return self._known_fingerprint
 
     def _assign(self, warm: bool) -> Assignment:
         geometry = get_geometry(self._resolved.geometry)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gmbtorch.model.blueprint import State, snapshot
 from gmbtorch.model.calibration import calibrated_scores
+from gmbtorch.training.averaging import WeightAverage
 from gmbtorch.training.module import BoostingModule
 from gmbtorch.training.rounds import LEAST_MEMBERS
 
@@ -17,7 +18,7 @@ _PATIENCE_CHECKS = 5
 
 
 class Holdout:
-    """Sets a fold aside, and tracks the member's weighted score on it.
+    """Sets a fold aside, and tracks the score there of the member's averaged weights.
 
     Three members in turn leave out the same fold, so that their median can be calibrated on it.
     The other members learn from those rows, and so none is wasted.
@@ -38,17 +39,26 @@ class Holdout:
         self.active = len(self.rows) >= _LEAST_ROWS and spared
         self.train_weights = weights.index_fill(0, barred, 0) if self.active else weights
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
+        self.average = WeightAverage(module.learner, span=self.interval)
         self.least_scores: Tensor | None = None
         self.best_state: State | None = None
         self.stale_checks = 0
 
     def after_step(self, steps: int) -> None:
-        module, train = self.module, self.module.data.train
-        if not self.active or (module.data.steps_per_round - steps) % self.interval:
+        if not self.active:
             return
+        self.average.update()
+        if (self.module.data.steps_per_round - steps) % self.interval == 0:
+            with self.average.applied():
+                self._check()
+
+    def _check(self) -> None:
+        """Keep the learner's present state if it scores well, and stop once none has for long."""
+        module, train = self.module, self.module.data.train
         points = module.points_on(train, self.inputs).to(module.device)
         y, weights = train.y[self.rows].to(module.device), self.weights.to(module.device)
         scores = weights * calibrated_scores(module.target, points, y, weights, _CALIBRATION_ROWS)
+        scores = train.ranks.first(scores.cpu())
         excess = scores if self.least_scores is None else scores - self.least_scores
         if excess.isfinite().all() and (self.least_scores is None or excess.mean() < 0):
             self.least_scores, excess = scores, torch.zeros_like(scores)

@@ -16,6 +16,7 @@ from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_number
 from gmbtorch.training.data import BoostingData
+from gmbtorch.training.decay import split_by_decay
 from gmbtorch.training.rows import Rows
 from gmbtorch.training.soap import Soap
 
@@ -43,7 +44,7 @@ class BoostingModule(LightningModule):
         learner: Makes a module from `in_features` and `out_features`, or names a built-in one.
         target: The kind of `y`, from `gmbtorch.targets`.
         learning_rate: The peak rate. A warm start uses a third of it.
-        weight_decay: As in AdamW, for the parameters whose names end in "weight".
+        weight_decay: As in AdamW, for matrices; not for gains or biases.
     """
 
     assignment: Assignment
@@ -76,8 +77,7 @@ class BoostingModule(LightningModule):
 
     def configure_model(self) -> None:
         example = self.data.train.example()
-        sizes = {"in_features": example.shape[-1], "out_features": self.target.out_features}
-        self.blueprint = Blueprint(self.blueprint.factory, self.blueprint.arguments | sizes)
+        self.blueprint = self.blueprint.sized(example, self.target.out_features)
         self.blueprint.check(example)
         self.learner = self.blueprint.build(example)
         if fits_itself(self.learner) and self.trainer.world_size > 1:
@@ -92,9 +92,7 @@ class BoostingModule(LightningModule):
             # No step will be taken, but Lightning warns without an optimiser.
             return torch.optim.SGD([torch.zeros(1, device=self.device)])
         warm = task and task.warm
-        named = list(self.learner.named_parameters())
-        weights = [parameter for name, parameter in named if name.endswith("weight")]
-        others = [parameter for name, parameter in named if not name.endswith("weight")]
+        weights, others = split_by_decay(self.learner)
         groups: list[dict[str, Any]] = [{"params": weights}, {"params": others, "weight_decay": 0}]
         optimizer = Soap(groups, self.learning_rate / (3 if warm else 1), self.weight_decay)
         steps = self.data.steps_per_round

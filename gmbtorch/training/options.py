@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import torch
-
 from gmbtorch.maths.certificate import Claim
 from gmbtorch.maths.surrogates import Surrogate, check_surrogate
 from gmbtorch.model.limits import MAX_ROUNDS, check_limit
 from gmbtorch.model.targets import Target
 from gmbtorch.training.checks import check_choice, check_integer, check_number
+from gmbtorch.training.seeds import draw_seed
 
 DEFAULT_ROUNDS = 5  # Odd: where equal votes can tie, the median is slow to settle.
 # On a noisy target, more would chase the noise, and tilt densities towards rare values.
@@ -58,7 +57,8 @@ class BoostingOptions:
         holdout: The share of rows that a fresh member leaves out, to stop its own training on.
         calibrate: Sharpen or widen the median's densities, to fit rows that it did not train on.
             Never with `gamma`, whose guarantee is for the median itself.
-        random_state: The seed. None draws one from torch's global generator.
+        random_state: The seed, or a NumPy generator to draw it from. None draws one from torch's
+            global generator.
     """
 
     n_rounds: int | Literal["auto"] = "auto"
@@ -105,10 +105,7 @@ class BoostingOptions:
         )
 
     def draw_seed(self) -> int:
-        if self.random_state is None:
-            return int(torch.randint(2**62, (), device="cpu"))
-        check_integer("random_state", self.random_state, least=0)
-        return int(self.random_state)
+        return draw_seed(self.random_state)
 
     def _check_each(self, target: Target) -> None:
         if self.n_rounds != "auto":

@@ -1,12 +1,13 @@
 """What the processes of a distributed run do together. One process alone does it all itself."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch.distributed as dist
 from torch import Tensor, nn
+
+Value = TypeVar("Value")
 
 
 class Ranks(NamedTuple):
@@ -21,6 +22,16 @@ class Ranks(NamedTuple):
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def first(self, value: Value) -> Value:
+        """The first process's `value`, for decisions that all must share.
+
+        A GPU's sums differ in their last digits, so processes that decided alone could part ways.
+        """
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, 0)
+        return values[0]
 
     def share_out(
         self, work: Callable[[Sequence[Tensor]], Iterable[Tensor]], jobs: Sequence[Tensor]
@@ -43,9 +54,3 @@ class Ranks(NamedTuple):
         if self.size > 1:
             for buffer in module.buffers():
                 dist.broadcast(buffer, 0)
-
-
-def is_first_process() -> bool:
-    """Whether this process prints and writes, by the variables that launchers set."""
-    names = "RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"
-    return all(os.environ.get(name, "0") == "0" for name in names)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor
 
 from gmbtorch.maths import steps
@@ -143,9 +142,3 @@ class Ledger:
             f"of the weight at epsilon={closest['epsilon']:.3g}, with a mean divergence of "
             f"{closest['mean_divergence']:.3g}. Lower alpha, or raise epsilon"
         )
-
-
-def round_seed(seed: int, round_index: int) -> int:
-    """A seed for each round, so that a resumed run needs no generator's state."""
-    generator = torch.Generator().manual_seed(seed)
-    return int(torch.randint(2**62, (round_index + 1,), generator=generator, device="cpu")[-1])

@@ -40,7 +40,8 @@ class Evidence:
     def sharpness(self, n_members: int) -> Sharpness:
         """The calibration for the first `n_members`."""
         forecasts = self.options.calibrate and self.forecasts(n_members)
-        return fit_calibration(self.module.target, *forecasts) if forecasts else 1.0
+        sharpness = fit_calibration(self.module.target, *forecasts) if forecasts else 1.0
+        return self.data.train.ranks.first(sharpness)
 
     def forecasts(self, n_members: int) -> Forecasts | None:
         """That prefix's, for all the rows that it can be judged on."""
@@ -65,7 +66,7 @@ class Evidence:
             scores, order = scores.sort(descending=True)
             in_tail = weights[order].cumsum(0).clamp_max(_TAIL_SHARE) / _TAIL_SHARE
             weights = in_tail.diff(prepend=in_tail.new_zeros(1))
-        return float(torch.dot(weights, scores))
+        return self.data.train.ranks.first(float(torch.dot(weights, scores)))
 
     def _forecasts(self, n_members: int) -> Iterator[Forecasts]:
         votes, train = self.ledger.votes(n_members), self.data.train

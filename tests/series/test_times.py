@@ -11,7 +11,7 @@ from gmbtorch.model.series.seasons import default_seasons
 
 def panel_of(frame, ahead=3, freq=None, timezone=None):
     layout = Layout("unique_id", "ds", "y", timezone=timezone)
-    rows = tidy(frame, layout, ["y"], "df")
+    rows = tidy(frame, layout, ["y"], "df", freq)
     return PanelEncoder.fit(rows, layout, freq)(rows, ahead)
 
 
@@ -59,7 +59,7 @@ def test_the_middle_of_each_month_periods_and_integer_steps_go_on():
 def test_dates_written_as_numbers_are_dates():
     assert next_times([20240227, 20240228, 20240229])[0] == pd.Timestamp("2024-03-01")
     assert next_times([202311, 202312, 202401])[0] == pd.Timestamp("2024-02-01")
-    assert next_times([202311, 202312, 202313])[0] == 202314
+    assert next_times([202311, 202312, 202313], freq=1)[0] == 202314
 
 
 def test_six_hourly_times_stay_on_the_wall_clock_across_a_change():

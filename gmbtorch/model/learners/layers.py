@@ -12,6 +12,8 @@ class PeriodicEmbedding(nn.Module):
     Frequencies start spread over a decade below `bandwidth`, in radians per standard deviation.
     """
 
+    decayed_parameters = ("weight",)
+
     def __init__(self, n_features: int, size: int, n_frequencies: int, bandwidth: float) -> None:
         super().__init__()
         waves = (n_features, 1, n_frequencies)
@@ -29,6 +31,8 @@ class PeriodicEmbedding(nn.Module):
 
 class Branches(nn.Module):
     """A copy of the features for each branch, with learned scales that start as random signs."""
+
+    decayed_parameters = ()
 
     def __init__(self, n_branches: int, n_features: int) -> None:
         super().__init__()

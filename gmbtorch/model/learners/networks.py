@@ -96,6 +96,7 @@ class PeriodicMLP(nn.Module):
     torch.Size([2, 4, 3])
     """
 
+    decayed_parameters = ("gate_weight",)
     used: Tensor
     embedded: Tensor
 

@@ -25,6 +25,7 @@ class SeasonalMLP(nn.Module):
     torch.Size([2, 12])
     """
 
+    decayed_parameters = ()  # `places` is a bias for each step.
     lagged: Tensor
 
     def __init__(

@@ -1,21 +1,44 @@
 """The regular grid of times that series live on, and its calendar."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.tseries.frequencies import to_offset
 
+from gmbtorch.model.columns import zone_name
+from gmbtorch.model.series.closures import as_spans, find_closures
+
 _DAY, _WEEK, _YEAR = (pd.Timedelta(days=days) for days in (1, 7, 365.2425))
 _PERIODS = {"day": _DAY, "week": _WEEK, "year": _YEAR}
 _LEAST_CYCLES = 2  # With fewer, a phase would only name the date.
 _LONGEST_SEASON = 750
-_MOST_STEPS = 50_000_000
+_MOST_STEPS, _MOST_STEPS_PER_ROW = 2_000_000, 50
+_A_MONDAY = pd.Timestamp("2001-01-01")
+_LONGEST_MONTH = np.timedelta64(31, "D")
+_MONTH_STARTS = pd.offsets.MonthBegin, pd.offsets.QuarterBegin, pd.offsets.YearBegin
+_MONTH_ENDS = pd.offsets.MonthEnd, pd.offsets.QuarterEnd, pd.offsets.YearEnd
 
 Integers = NDArray[np.int64]
+
+
+class Placement(NamedTuple):
+    """Where the rows of S series lie on a grid.
+
+    Attributes:
+        ticks: `[n]`, each row's step.
+        lags: `[S]`, how far each series' times lag their steps.
+        strays: `[n - 1]`, which rows are no whole number of steps before the next of their series.
+        closed: `[n]`, which rows are at a step that the grid leaves out.
+    """
+
+    ticks: Integers
+    lags: NDArray[Any]
+    strays: NDArray[np.bool_]
+    closed: NDArray[np.bool_]
 
 
 @dataclass
@@ -29,12 +52,15 @@ class Clock:
         zone: The time zone's name; "" if it has none to save, and None for times without a zone.
         wall: Whether steps follow the wall clock, as days do, or elapsed time, as hours do.
         cycles: Those of the day, the week and the year that the calendar features describe.
+        closed: The steps that never occur, such as nights: spans `[start, stop]` of the week's
+            steps, counted from Monday's midnight. The grid leaves them out.
     """
 
     freq: str | int
     zone: str | None
     wall: bool
     cycles: list[str]
+    closed: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def fit(cls, times: pd.Index, follows: NDArray[np.bool_], freq: str | int | None) -> Self:
@@ -53,10 +79,13 @@ class Clock:
         if isinstance(freq, int) or (freq and to_offset(freq).n < 1):
             raise ValueError(f"freq must be such as 'h' or 'D' for timestamps, got {freq!r}")
 
+        # Business hours are hours with closures, which the rows show better than pandas' 9 to 5.
+        if business_hours := isinstance(offset := to_offset(freq or "D"), pd.offsets.BusinessHour):
+            freq = f"{offset.n}h"
+
         closest: tuple[int, Self] | None = None
         for clock in cls._candidates(times, follows, freq):
-            _, lags = clock.place(times, clock.grid(times))
-            misfits = int(np.count_nonzero((lags[1:] != lags[:-1]) & follows))
+            misfits = int(clock.place(times, follows, clock.grid(times)).strays.sum())
             if closest is None or misfits < closest[0]:
                 closest = misfits, clock
             if not misfits:
@@ -68,6 +97,7 @@ class Clock:
             for name, period in _PERIODS.items()
             if 1.5 * clock.duration < period <= span / _LEAST_CYCLES
         ]
+        clock.closed = clock._find_closures(times, business_hours)
         return clock
 
     @property
@@ -81,6 +111,10 @@ class Clock:
         periods = [_DAY, _WEEK] if self.duration < _WEEK else [_YEAR]
         lengths = [period / self.duration for period in periods]
         whole = [round(n) for n in lengths if abs(n - round(n)) < 0.01 * n]
+        if self.closed:
+            by_day = self._open_steps().reshape(7, -1).sum(1)
+            days = set(by_day[by_day > 0].tolist())
+            whole = sorted({*(days if len(days) == 1 else ()), int(by_day.sum())})
         return [n for n in whole if 1 < n <= _LONGEST_SEASON]
 
     def grid(self, times: pd.Index, ahead: int = 0) -> pd.Index:
@@ -88,21 +122,49 @@ class Clock:
         plain = self._plain(times)
         first, last = plain.min(), plain.max()
         step: Any = self.freq if isinstance(self.freq, int) else self.duration
-        if (last - first) / step > _MOST_STEPS:
-            raise ValueError(f"the times {first} to {last} span too many steps of {self.freq}")
+        if (last - first) / step > max(_MOST_STEPS, _MOST_STEPS_PER_ROW * len(times)):
+            raise ValueError(
+                f"the times {first} to {last} span too many steps of {self.freq} for "
+                f"{len(times)} rows: check those two times, or set freq"
+            )
         if isinstance(self.freq, int):
             return pd.RangeIndex(first - first % step, last + ahead * step + 1, step)
         offset = to_offset(self.freq)
         # The start must not depend on the other series in the frame.
-        fixed = isinstance(offset, pd.offsets.Tick | pd.offsets.Day)
-        start = first.floor(step) if fixed else offset.rollback(first.normalize())
-        return pd.date_range(start, last + ahead * offset, freq=offset, unit=first.unit)
+        start = first.floor(step) if _is_fixed(offset) else offset.rollback(first.normalize())
+        if not self.closed:
+            return pd.date_range(start, last + ahead * offset, freq=offset, unit=first.unit)
+        is_open = self._open_steps()
+        stop = last + (ahead // int(is_open.sum()) + 2) * _WEEK
+        steps = pd.date_range(start - _WEEK, stop, freq=offset, unit=first.unit)
+        counted = self._steps_since_monday(steps, getattr(times, "tz", None))
+        return steps[is_open[counted % len(is_open)]]
 
-    def place(self, times: pd.Index, grid: pd.Index) -> tuple[Integers, NDArray[Any]]:
-        """Each time's step on the `grid`, and how far it lags that step."""
-        plain, steps = self._plain(times).to_numpy(), grid.to_numpy()
-        ticks = np.searchsorted(steps, plain, side="right") - 1
-        return ticks, plain - steps[ticks]
+    def place(self, times: pd.Index, follows: NDArray[np.bool_], grid: pd.Index) -> Placement:
+        """Where the `times` `[n]` lie on the `grid`. `follows` is as in `fit`."""
+        plain = self._plain(times)
+        ticks = np.searchsorted(grid.to_numpy(), plain.to_numpy(), side="right") - 1
+        own_lags, is_first = self._lags(plain, grid[ticks]), np.append(True, ~follows)
+        # The greatest, since a series on the 30th of each month has to use the 28th of February.
+        lags = np.maximum.reduceat(own_lags, np.flatnonzero(is_first))
+        fits = self.lagged(grid[ticks], lags[is_first.cumsum() - 1]) == plain
+        strays = follows & ((fits[1:] != fits[:-1]) | (ticks[1:] == ticks[:-1]))
+        closed = own_lags >= self.duration if self.closed else np.zeros_like(fits)
+        return Placement(ticks, lags, strays, closed)
+
+    def lagged(self, steps: pd.Index, lags: NDArray[Any]) -> pd.Index:
+        """These `steps` of the grid, each moved by its lag.
+
+        For steps of months, a lag counts from the start of the step's month, as if all months had
+        31 days. A day that a month lacks is its last one.
+        """
+        if not self._counts_months:
+            return steps + lags
+        later, within_month = np.divmod(lags, _LONGEST_MONTH)
+        days, time_of_day = np.divmod(within_month, np.timedelta64(1, "D"))
+        months = steps.to_numpy().astype("M8[M]") + later
+        dates = np.minimum(months.astype("M8[D]") + days, (months + 1).astype("M8[D]") - 1)
+        return pd.DatetimeIndex(dates + time_of_day)
 
     def restore(self, plain: pd.Index, zone: Any) -> pd.Index:
         """Times of the grid as users write them, in `zone`."""
@@ -117,7 +179,7 @@ class Clock:
         """`[len(grid), features]`: the weekday, and waves over the day and the year."""
         features: list[Any] = [np.empty((len(grid), 0))]
         if self.cycles:
-            local = pd.DatetimeIndex(self.restore(grid, self.zone or zone)).tz_localize(None)
+            local = self._local(grid, zone)
         for cycle in self.cycles:
             if cycle == "week":
                 features.append(np.eye(7)[local.day_of_week])
@@ -126,6 +188,55 @@ class Clock:
                 angles = 2 * np.pi * turns[:, None] * [1, 2]
                 features += [np.sin(angles), np.cos(angles)]
         return np.concatenate(features, axis=1, dtype=np.float32)
+
+    @property
+    def _counts_months(self) -> bool:
+        return isinstance(self.freq, str) and isinstance(
+            to_offset(self.freq), _MONTH_STARTS + _MONTH_ENDS
+        )
+
+    def _lags(self, plain: pd.Index, steps: pd.Index) -> NDArray[Any]:
+        """The inverse of `lagged`."""
+        times = plain.to_numpy()
+        if not self._counts_months:
+            return times - steps.to_numpy()
+        months = times.astype("M8[M]")
+        lags = (months - steps.to_numpy().astype("M8[M]")).astype(int) * _LONGEST_MONTH
+        if isinstance(to_offset(str(self.freq)), _MONTH_ENDS):
+            dates = pd.DatetimeIndex(plain)
+            lags += np.where(dates.is_month_end, 31 - dates.day, 0).astype("m8[D]")
+        return lags + (times - months)
+
+    def _find_closures(self, times: pd.DatetimeIndex, business_hours: bool) -> list[list[int]]:
+        if not _is_fixed(to_offset(str(self.freq))) or _DAY % self.duration:
+            return []
+        grid, per_day = self.grid(times), _DAY // self.duration
+        has_row = np.zeros(len(grid), dtype=bool)
+        has_row[grid.searchsorted(self._plain(times), side="right") - 1] = True
+        if has_row.all() and not business_hours:
+            return []
+        steps = self._steps_since_monday(grid, times.tz)
+        closed = find_closures(steps, has_row, per_day)
+        if business_hours:
+            seen = steps[has_row] % len(closed)
+            day, hour = np.divmod(np.arange(len(closed)), per_day)
+            closed |= ~np.isin(hour, seen % per_day) | ((day >= 5) & ~np.isin(day, seen // per_day))
+        return as_spans(closed)
+
+    def _open_steps(self) -> NDArray[np.bool_]:
+        """For each step of the week, whether it occurs."""
+        is_open = np.ones(_WEEK // self.duration, dtype=bool)
+        for start, stop in self.closed:
+            is_open[start:stop] = False
+        return is_open
+
+    def _steps_since_monday(self, grid: pd.Index, zone: Any) -> Integers:
+        local = pd.DatetimeIndex(grid) if self.wall else self._local(grid, zone)
+        return ((local - _A_MONDAY) // self.duration).to_numpy()
+
+    def _local(self, grid: pd.Index, zone: Any) -> pd.DatetimeIndex:
+        """What the wall clock shows at these steps."""
+        return pd.DatetimeIndex(self.restore(grid, self.zone or zone)).tz_localize(None)
 
     def _plain(self, times: pd.Index) -> pd.Index:
         """Without a zone, so that steps are even."""
@@ -140,7 +251,7 @@ class Clock:
     def _candidates(
         cls, times: pd.DatetimeIndex, follows: NDArray[np.bool_], freq: str | None
     ) -> Iterator[Self]:
-        zone = _zone_name(times.tz)
+        zone = None if times.tz is None else zone_name(times.tz)
         for name in [freq] if freq else _likely_frequencies(times.tz_localize(None), follows):
             daily = cls(name, zone, True, []).duration >= _DAY
             for wall in [daily] if zone is None else [daily, not daily]:
@@ -166,12 +277,9 @@ def _commonest(values: NDArray[Any]) -> Any:
     return distinct[counts.argmax()]
 
 
-def _zone_name(zone: Any) -> str | None:
-    if zone is None:
-        return None
-    if zone.utcoffset(None) is not None:
-        return pd.Timestamp("2000-01-01", tz=zone).isoformat()[-6:]
-    return getattr(zone, "key", None) or getattr(zone, "zone", "")
+def _is_fixed(offset: Any) -> bool:
+    """Whether all its steps are equally long."""
+    return isinstance(offset, pd.offsets.Tick | pd.offsets.Day)
 
 
 def _kind(dated: bool, zone: Any) -> str:

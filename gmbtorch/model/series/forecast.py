@@ -97,11 +97,12 @@ class SeriesDistribution(Law):
         on_upper = (share > 1) & (self.ends[..., 1] > 0)
         return values.where(share > 0, self._lower).where(~on_upper, self._upper)
 
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+    def sample(
+        self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
+    ) -> Tensor:
         """Paths `[*sample_shape, S, horizon]`, whose steps move together as past errors did."""
-        noise = torch.randn(
-            (*sample_shape, *self.batch_shape), dtype=torch.float64, device=self._device
-        )
+        shape = (*sample_shape, *self.batch_shape)
+        noise = torch.randn(shape, generator=generator, dtype=torch.float64, device=self._device)
         levels = torch.special.ndtr(noise @ torch.linalg.cholesky(self.correlation).T)
         return self.icdf(levels.clamp(2**-53, 1 - 2**-53))
 

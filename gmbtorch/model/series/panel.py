@@ -1,8 +1,9 @@
 """Many series, end to end in flat tensors."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,14 +12,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gmbtorch.model.columns import as_labels
+from gmbtorch.model.columns import is_blank
 from gmbtorch.model.features import NumberEncoder, TableEncoder
-from gmbtorch.model.series.clock import Clock, Integers
-from gmbtorch.model.series.frames import Layout, Long, id_keys, name_series
+from gmbtorch.model.levels import factorize_levels, find_levels
+from gmbtorch.model.markers import mask_markers
+from gmbtorch.model.series import gaps
+from gmbtorch.model.series.clock import Clock, Integers, Placement
+from gmbtorch.model.series.frames import Layout, Long, name_series
 
 _MOST_SLOTS = 200_000_000
 _MOST_SLOTS_PER_ROW = 50
 _ROLES = ("static", "past", "future")
+
+Absent = Literal["zero", "missing"] | None
 
 
 @dataclass
@@ -70,8 +76,8 @@ class Panel:
     def times(self, slots: Tensor) -> pd.Index:
         """The times of these slots `[n]`, as the frame would have them."""
         series = self.series_at(slots)
-        plain = self.grid[(slots + self.shifts[series]).numpy()] + self.lags[series.numpy()]
-        return self.clock.restore(plain, self.zone)
+        steps = self.grid[(slots + self.shifts[series]).numpy()]
+        return self.clock.restore(self.clock.lagged(steps, self.lags[series.numpy()]), self.zone)
 
     def describe(self, slot: Tensor) -> str:
         """The series and the time of one slot, for a message."""
@@ -91,24 +97,38 @@ class PanelEncoder:
 
     @classmethod
     def fit(cls, rows: Long, layout: Layout, freq: str | int | None) -> Self:
+        gaps.refuse_stray_time(rows)
         # A static value counts once for each row, so that a level of one series is not rare.
         encoders = [
-            TableEncoder.fit(rows.table[names]) if names else TableEncoder({})
+            TableEncoder.fit(mask_markers(rows.table[names], layout.missing_markers))
+            if names
+            else TableEncoder({})
             for names in (layout.static, layout.past, layout.future)
         ]
-        return cls(layout, Clock.fit(rows.times, rows.follows, freq), *encoders)
+        encoder = cls(layout, Clock.fit(rows.times, rows.follows, freq), *encoders)
+        encoder.remember_missing(layout.missing_markers)
+        return encoder
+
+    def complete(self, rows: Long, absent: Absent) -> Long:
+        """The rows, checked against the grid, and with any zeros that `absent` stands for."""
+        gaps.refuse_stray_time(rows)
+        covariates = rows.table.drop(columns=self.layout.id, errors="ignore")  # Ids may be new.
+        for role in _ROLES:
+            getattr(self, role).check_levels(covariates)
+        grid = self.clock.grid(rows.times)
+        placement = self._place(rows, grid)
+        if absent == "zero":
+            return self._with_zeros(rows, grid, placement)
+        gaps.refuse_coarser_series(rows, placement.ticks, self.clock.freq)
+        if absent is None:
+            gaps.refuse_hidden_zeros(rows, placement.ticks, self.layout.read_target(rows.table))
+        return rows
 
     def __call__(self, rows: Long, ahead: int) -> Panel:
-        grid = self.clock.grid(rows.times, ahead)
-        ticks, lags = self.clock.place(rows.times, grid)
-        firsts = np.flatnonzero(np.append(True, ~rows.follows))
-        self._refuse_strays(rows, ticks, lags)
-        lengths = ticks[np.append(firsts[1:], len(ticks)) - 1] - ticks[firsts] + 1
-        if lengths.sum() > max(_MOST_SLOTS, _MOST_SLOTS_PER_ROW * len(ticks)):
-            raise ValueError(
-                f"{len(ticks)} rows are spread over {lengths.sum()} steps of {self.clock.freq}: "
-                f"check the times of {name_series(rows.ids, lengths.argmax())}, or set freq"
-            )
+        grid, firsts = self.clock.grid(rows.times, ahead), rows.firsts
+        ticks, lags, *_ = self._place(rows, grid)
+        lengths = np.maximum.reduceat(ticks, firsts) - ticks[firsts] + 1
+        self._refuse_too_many_slots(rows, lengths)
         ends = (lengths + ahead).cumsum()
         starts = ends - lengths - ahead
         shifts = ticks[firsts] - starts
@@ -125,14 +145,14 @@ class PanelEncoder:
             spread(self.layout.read_target(rows.table), np.nan),
             torch.from_numpy(starts),
             torch.from_numpy(starts + lengths),
-            torch.from_numpy(self.static(self._static_table(rows, len(firsts)))),
+            torch.from_numpy(self.static(self._static_table(rows))),
             spread(self.past(rows.table), 0),
             spread(self.future(rows.table), 0),
             torch.from_numpy(self.clock.calendar(grid, zone)),
             torch.from_numpy(shifts),
             self.clock,
             grid,
-            lags[firsts],
+            lags,
             zone,
         )
 
@@ -145,7 +165,7 @@ class PanelEncoder:
                 raise ValueError(f"only one of history and future has {self.layout.id!r}")
             series = rows.series
             if rows.ids is not None and panel.ids is not None:
-                series = id_keys(panel.ids).get_indexer(id_keys(rows.ids))[series]
+                series = find_levels(rows.ids, panel.ids)[series]
             given = pd.MultiIndex.from_arrays([series, rows.times])
             wanted = pd.MultiIndex.from_arrays([panel.series_at(slots).numpy(), panel.times(slots)])
             (known,) = np.nonzero(series >= 0)
@@ -156,6 +176,7 @@ class PanelEncoder:
                 f"but lacks {panel.describe(slots[int(found.argmin())])}"
             )
         table = rows.table.iloc[found]
+        self.future.check_levels(table)
         for name, column in self.future.columns.items():
             needed = isinstance(column, NumberEncoder) and not column.flag_missing
             if needed and (empty := table[name].isna().to_numpy()).any():
@@ -168,9 +189,9 @@ class PanelEncoder:
         """Each covariate's encoder."""
         return self.static.columns | self.past.columns | self.future.columns
 
-    def remember_missing(self, markers: list[float]) -> None:
-        """Take these numbers as missing from now on, as they were in the training file."""
-        self.layout.missing_markers = markers
+    def remember_missing(self, markers: Sequence[float]) -> None:
+        """Take these numbers as missing from now on, as they were in training."""
+        self.layout.missing_markers = sorted({*self.layout.missing_markers, *markers})
         for role in _ROLES:
             getattr(self, role).remember_missing(markers)
 
@@ -183,26 +204,69 @@ class PanelEncoder:
         encoders = [TableEncoder.from_config(config[role]) for role in _ROLES]
         return cls(Layout(**config["layout"]), Clock(**config["clock"]), *encoders)
 
-    def _refuse_strays(self, rows: Long, ticks: Integers, lags: NDArray[Any]) -> None:
-        stray = rows.follows & ((lags[1:] != lags[:-1]) | (ticks[1:] == ticks[:-1]))
-        if stray.any():
-            row = int(stray.argmax())
+    def _place(self, rows: Long, grid: pd.Index) -> Placement:
+        """Where the rows lie on the grid, if they all do."""
+        placement = self.clock.place(rows.times, rows.follows, grid)
+        if placement.closed.any():
+            row = int(placement.closed.argmax())
+            raise ValueError(
+                f"{name_series(rows.ids, rows.series[row])} has a row at {rows.times[row]}, a time "
+                "of the week at which training had none: drop it, or fit on rows that include it"
+            )
+        if placement.strays.any():
+            row = int(placement.strays.argmax())
             raise ValueError(
                 f"{name_series(rows.ids, rows.series[row])} goes from {rows.times[row]} to "
                 f"{rows.times[row + 1]}, which is no whole number of steps of {self.clock.freq}: "
                 "resample it, or fit with another freq"
             )
+        return placement
 
-    def _static_table(self, rows: Long, n_series: int) -> pd.DataFrame:
+    def _refuse_too_many_slots(self, rows: Long, lengths: Integers) -> None:
+        if lengths.sum() > max(_MOST_SLOTS, _MOST_SLOTS_PER_ROW * len(rows.times)):
+            raise ValueError(
+                f"{len(rows.times)} rows are spread over {lengths.sum()} steps of "
+                f"{self.clock.freq}: check the times of {name_series(rows.ids, lengths.argmax())}, "
+                "or set freq"
+            )
+
+    def _with_zeros(self, rows: Long, grid: pd.Index, placement: Placement) -> Long:
+        """With a zero at each absent step, from a series' first row to the frame's last step."""
+        layout, first_ticks = self.layout, placement.ticks[rows.firsts]
+        lengths = placement.ticks.max() - first_ticks + 1
+        self._refuse_too_many_slots(rows, lengths)
+        series = np.repeat(np.arange(len(lengths)), lengths)
+        shifts = first_ticks - (lengths.cumsum() - lengths)
+        steps = grid[np.arange(len(series)) + shifts[series]]
+        plain = self.clock.lagged(steps, placement.lags[series])
+        times = self.clock.restore(plain, getattr(rows.times, "tz", None))
+
+        is_given = np.zeros(len(series), dtype=bool)
+        is_given[placement.ticks - shifts[rows.series]] = True
+        if layout.future and not is_given.all():
+            # Any stand-in would tell the learner which steps are zeros, but only in training.
+            row = int(is_given.argmin())
+            raise ValueError(
+                f"{name_series(rows.ids, series[row])} has no row at {times[row]}, so its "
+                f"{layout.future} are unknown there: add such rows, with a zero and the covariates"
+            )
+        latest_row = is_given.cumsum() - 1
+        table = rows.table.iloc[latest_row].reset_index(drop=True)
+        table[layout.target] = np.where(is_given, layout.read_target(table), 0)
+        for name in layout.past:
+            table[name] = table[name].where(is_given)
+        return Long(rows.ids, series, times, table)
+
+    def _static_table(self, rows: Long) -> pd.DataFrame:
         if not self.layout.static:
-            return pd.DataFrame(index=range(n_series))
+            return pd.DataFrame(index=range(len(rows.firsts)))
         for name in self.layout.static:
-            codes, labels = as_labels(rows.table[name])
-            levels = pd.Series(pd.factorize(pd.Series(labels).replace("", None))[0][codes])
+            levels = pd.Series(factorize_levels(rows.table[name])[0])
             counts = levels.mask(levels < 0).groupby(rows.series).nunique()
             if counts.max() > 1:
                 raise ValueError(
                     f"static covariate {name!r} changes within "
                     f"{name_series(rows.ids, counts.idxmax())}: make it a past or future one"
                 )
-        return rows.table[self.layout.static].groupby(rows.series).first()
+        table = rows.table[self.layout.static]
+        return table.mask(is_blank(table)).groupby(rows.series).first()

@@ -1,0 +1,190 @@
+"""Turn cells of text into numbers and dates, where there is only one way to read them."""
+
+import re
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pandas as pd
+from pandas.api.types import infer_dtype
+from pandas.tseries.api import guess_datetime_format
+
+from gmbtorch.commands.read_options import IsText, ReadOptions
+from gmbtorch.model.columns import (
+    UTC_OFFSET,
+    as_text,
+    kind_of,
+    parse_numbers,
+    refuse_values,
+)
+
+_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_DAY_OR_MONTH = r"(?:0?[1-9]|[12]\d|3[01])"
+_SHORT_DATE = rf"{_DAY_OR_MONTH}[-/. ]{_DAY_OR_MONTH}[-/. ]\d\d(?:[ T].*)?"
+_THOUSANDS_OR_DECIMALS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
+_GUESSED_DATES = 20
+
+
+@dataclass
+class _Dots:
+    """What a column's numbers say about their dots: 1.250 could also be a whole number."""
+
+    unclear: str | None = None
+    has_decimals: bool = False
+    has_whole: bool = False
+    has_final_zero: bool = False
+
+    def observe(self, text: pd.Series) -> None:
+        has_dot = text.str.contains(".", regex=False)
+        unclear = text[text.str.fullmatch(_THOUSANDS_OR_DECIMALS)]
+        self.unclear = self.unclear or next(iter(unclear), None)
+        self.has_decimals |= len(unclear) < has_dot.sum()
+        self.has_whole |= bool((~has_dot & (text != "0")).any())
+        self.has_final_zero |= bool(unclear.str.endswith("0").any())
+
+
+class CellParser:
+    """Reads a file's columns. A late row can settle a format, so `observe` sees all rows first.
+
+    Args:
+        is_text: Whether a column, by its name, stays as it is written.
+        delimiter: The file's separator, if it has one.
+    """
+
+    def __init__(self, options: ReadOptions, is_text: IsText, delimiter: str | None) -> None:
+        self.options, self.is_text, self.delimiter = options, is_text, delimiter
+        self._dots = defaultdict[str, _Dots](_Dots)
+        self._date_formats: dict[str, list[str]] = {}
+        self._unclear_dates: set[str] = set()
+
+    def observe(self, table: pd.DataFrame) -> None:
+        """Note how these rows write their numbers and dates."""
+        for name in map(str, table.columns):
+            if self.is_text(name) or (text := self._filled_text(table[name])) is None:
+                continue
+            kind = kind_of(text := text.dropna())
+            if kind == "number" and not (self.options.decimal or self.options.thousands):
+                self._dots[name].observe(text)
+            if kind == "date" and self.options.date_format is None:
+                self._observe_dates(name, text.drop_duplicates())
+
+    def refuse_ambiguity(self) -> None:
+        """Raise if all the rows together still leave two ways to read a column."""
+        for name in sorted(self._unclear_dates):
+            if len(self._date_formats[name]) != 1:
+                raise ValueError(
+                    f"the dates in column {name!r} can be read in more than one order: "
+                    "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
+                )
+        # Semicolons go with decimal commas. And a program that writes 950 would write 1.25.
+        may_be_european = self.delimiter == ";" and not any(
+            dots.has_decimals for dots in self._dots.values()
+        )
+        for name, dots in self._dots.items():
+            is_inconsistent = dots.has_whole and dots.has_final_zero
+            if dots.unclear and not dots.has_decimals and (may_be_european or is_inconsistent):
+                raise ValueError(
+                    f"column {name!r} holds {dots.unclear}, whose dot is ambiguous: set "
+                    "--read.thousands . if it separates thousands, or else --read.decimal ."
+                )
+
+    def parse(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table with numbers and dates as such. In text, NA stays: it may be Namibia."""
+        columns = {}
+        for name, column in table.items():
+            columns[name] = column if self.is_text(str(name)) else self._parse_column(column)
+            if isinstance(columns[name].dtype, pd.StringDtype):
+                columns[name] = columns[name].mask(columns[name] == "")
+        return pd.DataFrame(columns)
+
+    def _filled_text(self, column: pd.Series) -> pd.Series | None:
+        """The cells, with markers of missing values left out; None if they are not text."""
+        filled = column.mask(as_text(column).isin(self.options.missing))
+        is_text = infer_dtype(filled) in ("string", "mixed", "mixed-integer")
+        return as_text(filled) if is_text else None
+
+    def _parse_column(self, column: pd.Series) -> pd.Series:
+        if (text := self._filled_text(column)) is None:  # A workbook's numbers or dates.
+            return column.mask(as_text(column).isin(self.options.missing)).infer_objects()
+        kind = kind_of(text)
+        if kind == "date" or self._has_date_format(text.dropna()):
+            return self._parse_dates(text)
+        if kind == "number":
+            return self._parse_numbers(text)
+        if text.dropna().str.fullmatch(_TIME_OF_DAY).all():
+            return pd.to_timedelta(text.where(text.str.count(":") == 2, text + ":00"))
+        return column
+
+    def _parse_numbers(self, text: pd.Series) -> pd.Series:
+        if text.notna().any() and text.dropna().str.lower().isin(["true", "false"]).all():
+            return (text.str.lower() == "true").astype("boolean" if text.hasnans else bool)
+        plain, decimal_mark = text, self.options.decimal_mark or "."
+        if thousands := self.options.thousands:
+            mark = "[ \u00a0\u202f]" if thousands.isspace() else re.escape(thousands)
+            whole = rf"[-+]?\d{{1,3}}(?:{mark}\d\d\d?)*{mark}\d\d\d"
+            is_grouped = text.str.fullmatch(rf"{whole}(?:[{decimal_mark}]\d*)?", na=False)
+            plain = text.mask(is_grouped, text.str.replace(mark, "", regex=True))
+        if decimal_mark == ",":  # A dot that is left could be a decimal mark, or for thousands.
+            refuse_values(text, plain.str.contains(".", regex=False, na=False), "a number")
+            plain = plain.str.replace(",", ".")
+        numbers = parse_numbers(plain)
+        refuse_values(text, text.notna() & numbers.isna(), "a number")
+        is_whole = plain.str.fullmatch(r"-?\d{1,18}", na=False).all()
+        return plain.astype("int64[pyarrow]").astype("int64") if is_whole else numbers
+
+    def _has_date_format(self, text: pd.Series) -> bool:
+        """Whether a column that looks like numbers or names, as Jan-24 does, is in the format."""
+        if not self.options.date_format or text.empty:
+            return False
+        sample = text.head(_GUESSED_DATES)
+        dates = _to_dates(sample, self.options.date_format)
+        if sample.str.isdigit().all():  # With fields that are too short, any number could match.
+            return bool((dates.dt.strftime(self.options.date_format) == sample).fillna(False).all())
+        return bool(dates.notna().all())
+
+    def _parse_dates(self, text: pd.Series) -> pd.Series:
+        """Timestamps; or else the text, for the model to read its offsets or name a bad value."""
+        formats = self._date_formats.get(str(text.name), [])
+        if pattern := self.options.date_format or next(iter(formats), None):
+            dates = _to_dates(text, pattern)
+            if dates.notna().sum() == text.notna().sum():
+                return dates
+            if dates.notna().any():
+                refuse_values(text, text.notna() & dates.isna(), f"a date in the format {pattern}")
+        if text.str.count(UTC_OFFSET).any():
+            return text
+        dates = _to_dates(text, "ISO8601")
+        return dates if dates.notna().sum() == text.notna().sum() else text
+
+    def _observe_dates(self, name: str, text: pd.Series) -> None:
+        """Keep the formats that fit all the column's dates, and note if they disagree."""
+        if text.empty:
+            return
+        if name not in self._date_formats:
+            self._date_formats[name] = _guess_formats(text.head(_GUESSED_DATES))
+        readings = {pattern: _to_dates(text, pattern) for pattern in self._date_formats[name]}
+        fitting = {pattern: dates for pattern, dates in readings.items() if not dates.hasnans}
+        self._date_formats[name] = list(fitting)
+        if text.str.fullmatch(_SHORT_DATE).all():
+            self._date_formats[name] = []
+            self._unclear_dates.add(name)
+        if any(not one.equals(other) for one, other in pairwise(fitting.values())):
+            self._unclear_dates.add(name)
+
+
+def _guess_formats(text: pd.Series) -> list[str]:
+    """What pandas makes of these dates, with the day or the month first. ISO needs no format."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # That it ignored `dayfirst`.
+        guesses = {
+            guess_datetime_format(date, dayfirst=dayfirst)
+            for date in text
+            for dayfirst in (False, not re.match(r"\d{4}", date))
+        }
+    return sorted(guess for guess in guesses if guess and not guess.startswith("%Y-%m"))
+
+
+def _to_dates(text: pd.Series, pattern: str) -> pd.Series:
+    has_zone = "%z" in pattern.lower()
+    return pd.to_datetime(text, format=pattern, errors="coerce", utc=has_zone)

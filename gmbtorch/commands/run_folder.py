@@ -1,0 +1,104 @@
+"""The folder of a training run: which files in it are the run's, and who may write them."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from gmbtorch.model.files import remove_scratch, replacing
+from gmbtorch.model.storage import MODEL_FILE
+
+# A run's files, each with text near its start that tells it from a user's file of the same name.
+# They are published in this order, so the model marks a finished run.
+_SIGNATURES = {
+    "config.yaml": rb"(?ms)^overwrite: false\s.*^more_rounds: 0\s",
+    "history.csv": rb"\Around,status,step,epsilon,",
+    "scores.csv": rb"\Ascore,model,(unconditional|seasonal naive)\s",
+    "report.html": rb"<title>gmbtorch report: ",
+    MODEL_FILE: rb'"__metadata__":\{"gmbtorch"',
+}
+_SIGNATURE_BYTES = 2**20
+
+
+class RunFolder:
+    """One run writes here at a time. It replaces only the files of a run, and only when told to.
+
+    Args:
+        inputs: Files that the run reads, and so must never write.
+        overwrite: Whether to replace a finished run.
+    """
+
+    def __init__(self, path: Path, inputs: Sequence[Path], overwrite: bool) -> None:
+        self.path, self.inputs, self.overwrite = path, inputs, overwrite
+        self._staging = path / ".gmbtorch-staging"
+
+    def check(self) -> None:
+        """Raise if finishing a run here would replace a file that it may not."""
+        if self.path.exists() and not self.path.is_dir():
+            raise NotADirectoryError(f"{self.path} is a file, but --out must be a folder")
+        present = [self.path / name for name in _SIGNATURES if (self.path / name).exists()]
+        for file in present:
+            refuse_input(file, self.inputs)
+            if not _is_of_a_run(file):
+                raise FileExistsError(
+                    f"{file} was not written by a training run, and would be replaced: move it, "
+                    "or pass another --out"
+                )
+        was_publishing = (self._staging / MODEL_FILE).exists()
+        is_finished = (self.path / MODEL_FILE).exists()
+        if present and not self.overwrite and (is_finished or not was_publishing):
+            raise FileExistsError(
+                f"{self.path} already holds {present[-1].name}: pass --overwrite or another --out"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock if this process is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock_file = self.path / ".gmbtorch-lock"
+        try:
+            lock = FileLock(lock_file).acquire(blocking=False)
+        except Timeout:
+            raise FileExistsError(
+                f"another run is training in {self.path}: wait for it, or pass another --out"
+            ) from None
+        with lock:
+            try:
+                self.check()  # A run may have finished here since the first check.
+                yield
+            finally:
+                with suppress(OSError):  # Windows keeps an open file.
+                    lock_file.unlink()
+
+    @contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """A folder to write the run's files in. Only once all are there do they replace the old."""
+        self._staging.mkdir(exist_ok=True, mode=0o700)
+        for name in _SIGNATURES.keys() - {MODEL_FILE}:
+            (self._staging / name).unlink(missing_ok=True)
+        yield self._staging
+        self.check()  # Training takes long, and a user may have saved a file here meanwhile.
+        for name in _SIGNATURES:
+            remove_scratch(self.path / name)
+            if (self._staging / name).exists():
+                with replacing(self.path / name) as scratch:
+                    shutil.copyfile(self._staging / name, scratch)
+            else:
+                (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self._staging)
+
+
+def refuse_input(output: Path, inputs: Sequence[Path]) -> None:
+    """Raise if `output` is one of the `inputs`, under any name or link."""
+    if output.is_file() and any(file.is_file() and output.samefile(file) for file in inputs):
+        raise FileExistsError(f"{output} would overwrite an input: write to another place")
+
+
+def _is_of_a_run(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as contents:
+        return bool(re.search(_SIGNATURES[file.name], contents.read(_SIGNATURE_BYTES)))

@@ -1,0 +1,94 @@
+"""When two values are the same level: of a category, of a series' id, or of a class label.
+
+Files and frames change how a value is written. One blank cell turns 3 into 3.0, and a second
+export writes " oslo" for "Oslo". So a level is known by its value, whatever its type, case or
+spacing. Leading zeros may be part of a code, so "007" and "7" can be two levels; where only one of
+them is known, the other matches it.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+# What a conversion adds to a whole number or to a date.
+_ADDED_ZEROS = re.compile(r"(-?\d+)\.0+|(\d{4}-\d\d-\d\d)[ t]00:00:00")
+_NUMBER = re.compile(r"([-+]?)0*(\d+)(?:(\.\d*[1-9])0*)?")
+_TRUTH_VALUES = {"false": "0", "true": "1"}
+
+
+def level_name(value: Any) -> str:
+    """The value as text, with tidy spacing. A missing value has the name ""."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    text = "" if pd.isna(value) is True else unicodedata.normalize("NFC", str(value))
+    return " ".join(text.split())
+
+
+def level_names(values: pd.Index) -> list[str]:
+    return [level_name(value) for value in _scalars(values)]
+
+
+def level_key(value: Any) -> str:
+    """Text that is equal for two values exactly when they are the same level.
+
+    >>> level_key(3) == level_key(" 3.0"), level_key("Oslo") == level_key("OSLO ")
+    (True, True)
+    """
+    name = level_name(value).casefold()
+    match = _ADDED_ZEROS.fullmatch(name)
+    return (match[1] or match[2]) if match else name
+
+
+def numeric_key(value: Any) -> str:
+    """The `level_key` of a value that has been read as a number, as 7 is read from "007"."""
+    key = level_key(value)
+    if match := _NUMBER.fullmatch(key):
+        return "".join(match.groups("")).removeprefix("+")
+    return _TRUTH_VALUES.get(key, key)
+
+
+def factorize_levels(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
+    """Number the column's levels in order of appearance, with -1 for a missing or blank value.
+
+    Returns the numbers `[n]`, and each level as the column most often writes it.
+    """
+    codes, values = pd.factorize(column)
+    keys = np.array([level_key(value) or None for value in _scalars(values)], dtype=object)
+    levels, _ = pd.factorize(keys)
+    counts = np.bincount(codes[codes >= 0], minlength=len(values))
+    commonest = pd.Series(counts).groupby(levels).idxmax().drop(-1, errors="ignore")
+    return np.append(levels, -1)[codes], values[commonest.to_numpy(np.intp)]
+
+
+def find_levels(column: pd.Series | pd.Index, known: Sequence[Any] | pd.Index) -> NDArray[np.intp]:
+    """`[n]`: each value's position among the `known` levels, or -1. The closest match wins."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    scalars = _scalars(values)
+    positions = np.full(len(scalars), -1)
+    for key_of in (level_name, level_key, numeric_key):
+        if not (unmatched := np.flatnonzero(positions < 0).tolist()):
+            break
+        lookup = _unique_positions(map(key_of, known))
+        positions[unmatched] = [lookup.get(key_of(scalars[i]), -1) for i in unmatched]
+    return positions[codes]
+
+
+def _scalars(values: pd.Index) -> Sequence[Any]:
+    # Python's floats would turn the float32 0.1 into 0.10000000149.
+    array = np.asarray(values)
+    return list(array) if array.dtype.kind == "f" else values.tolist()
+
+
+def _unique_positions(keys: Iterable[str]) -> dict[str, int]:
+    """Where each key stands. One that stands twice would be a guess, and is left out."""
+    listed = list(keys)
+    counts = Counter(listed)
+    return {key: position for position, key in enumerate(listed) if counts[key] == 1}
