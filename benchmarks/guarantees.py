@@ -49,7 +49,7 @@ def decay(figure):
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     silent = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(
-        callbacks=booster, max_epochs=-1, enable_model_summary=False, **silent
+        accelerator="cpu", callbacks=booster, max_epochs=-1, enable_model_summary=False, **silent
     )
     trainer.fit(module, datamodule=data)
 
@@ -80,10 +80,10 @@ def robustness():
             ensemble.space.divergence,
         )
         hits = divergence(truth[:, None], members) <= certificate.epsilon
-        certified = hits.double() @ ensemble.votes > certificate.alpha
+        certified = hits.double() @ ensemble.votes.cpu() > certificate.alpha
 
         members = torch.cat([members, rogue[:, None]], dim=1)
-        votes = torch.cat([0.8 * ensemble.votes, torch.tensor([0.2])])
+        votes = torch.cat([0.8 * ensemble.votes.cpu(), torch.tensor([0.2])])
         joined = {"median": gmb.geometric_median(members, votes, geometry), "mean": votes @ members}
         for name, points in joined.items():
             errors = divergence(truth, points)[certified]

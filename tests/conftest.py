@@ -8,6 +8,26 @@ import gmbtorch as gmb
 from gmbtorch.commands.datasets import shops
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _cpu_by_default():
+    """Hide any GPU from accelerator="auto", also in new processes. Most tests compare CPU bits."""
+    has_gpu = torch.cuda.is_available()
+    if has_gpu:
+        torch.cuda.init()  # This process keeps its devices, whatever the variable says later.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setattr(torch.cuda, "is_available", lambda: False)
+        yield has_gpu
+
+
+@pytest.fixture(autouse=True)
+def _gpu_on_request(request, monkeypatch, _cpu_by_default):
+    """Show the GPU to the tests that have "cuda" among their parameters."""
+    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
+    if parameters.get("device") == "cuda":
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: _cpu_by_default)
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -1,5 +1,10 @@
 """Small data and learners that the tests share."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import lightning
 import numpy as np
 import pandas as pd
@@ -104,3 +109,26 @@ def waves(n_series=6, length=200, season=7, noise=0.5, seed=0, **times):
 
 def forecaster(horizon=7, **options):
     return gmb.GeoMedForecaster(horizon=horizon, **QUICK | {"batch_size": 32} | options)
+
+
+def run(command, arguments):
+    """Run a command's module in this process."""
+    command.main(arguments.split() if isinstance(arguments, str) else arguments)
+
+
+def python(*arguments, cwd, wait=True, **variables):
+    """Run a new interpreter on one thread, with these environment variables too."""
+    paths = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    variables = {"PYTHONPATH": os.pathsep.join(paths), "OMP_NUM_THREADS": "1"} | variables
+    command = [sys.executable, *map(str, arguments)]
+    options = {"cwd": cwd, "env": os.environ | variables, "text": True}
+    if not wait:
+        return subprocess.Popen(command, **options)
+    return subprocess.run(command, capture_output=True, timeout=300, **options)
+
+
+class NoteProcess(lightning.Callback):
+    """Each process that trains leaves a file."""
+
+    def on_train_start(self, trainer, module):
+        Path(f"{trainer.global_rank}.pid").write_text(str(os.getpid()))

@@ -48,8 +48,7 @@ class TextFile:
         self.delimiter, title_lines = self._sniff(lines)
         self._check_title(lines[:title_lines])
         self.skip = (options.skip or 0) + title_lines
-        # Some programs put a space after each separator, also before a quote.
-        self._spaced = any(re.search(f'{re.escape(self.delimiter)} "[^"]', line) for line in lines)
+        self._skip_spaces = _has_spaced_quotes(lines[title_lines:], self.delimiter)
 
     def chunks(self, n_rows: int) -> Iterator[pd.DataFrame]:
         """The cells as written, `n_rows` at a time. The columns have the header's names, if any."""
@@ -116,7 +115,7 @@ class TextFile:
             reader = csv.reader(
                 islice(file, self.skip, None),
                 delimiter=self.delimiter,
-                skipinitialspace=self._spaced,
+                skipinitialspace=self._skip_spaces,
                 strict=True,
             )
             try:
@@ -173,6 +172,13 @@ def _first_lines(file: Iterator[str]) -> list[str]:
         if number >= _SNIFFED_LINES and n_quotes % 2 == 0:
             return lines[:number]
     return lines
+
+
+def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
+    """Whether the file has a space after each separator, and then quotes, as in `1, "a, b"`."""
+    first = next((line for line in lines if line.strip()), "")
+    is_spaced = first.count(f"{delimiter} ") == first.count(delimiter) > 0
+    return is_spaced and any(f'{delimiter} "' in line for line in lines)
 
 
 def _blocks(rows: Iterator[list[str]]) -> Iterator[pa.Table]:

@@ -96,6 +96,8 @@ class GeoMedBoost(BoostingOptions, Callback):
             raise TypeError(f"GeoMedBoost needs a BoostingModule, got {type(pl_module).__name__}")
         if trainer.strategy.root_device.type == "mps":
             raise ValueError("Apple's MPS lacks float64: give the Trainer accelerator='cpu'")
+        if "::" in str(self.checkpoint):  # Lightning would write to the part before it.
+            raise ValueError(f"a checkpoint's path cannot hold '::', got {self.checkpoint}")
         target, data = pl_module.target, pl_module.data
         self._resolved = self.resolve(target)
         self._module, self._data, self._ensemble = pl_module, data, None

@@ -18,7 +18,7 @@ _PATIENCE_CHECKS = 5
 
 
 class Holdout:
-    """Sets a fold aside, and tracks the score there of the member's averaged weights.
+    """Sets a fold aside, and tracks the member's weighted score on it.
 
     Three members in turn leave out the same fold, so that their median can be calibrated on it.
     The other members learn from those rows, and so none is wasted.
@@ -48,7 +48,10 @@ class Holdout:
         if not self.active:
             return
         self.average.update()
-        if (self.module.data.steps_per_round - steps) % self.interval == 0:
+        steps_left = self.module.data.steps_per_round - steps
+        if steps_left == 0:  # The learning rate has fallen to zero, so the weights have settled.
+            self._check()
+        elif steps_left % self.interval == 0:
             with self.average.applied():
                 self._check()
 

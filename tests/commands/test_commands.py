@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.linalg import null_space
 from scipy.stats import entropy
-from support import shares, waves
+from support import run, shares, waves
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
@@ -16,10 +16,6 @@ from gmbtorch.commands.datasets import queue
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
 BRIEFLY = "--preset fast --n_rounds 2 --steps_per_round 30"
-
-
-def run(command, arguments):
-    command.main(arguments.split())
 
 
 @pytest.fixture(autouse=True)

@@ -12,17 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from gmbtorch.recipes import digits_cnn
-from support import Tiny, line
+from support import Tiny, line, run
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
 
 TRAIN = "--data line.csv --target y --preset fast --n_rounds 3 --steps_per_round 20"
 STOP = """--callbacks [{"class_path":"support.Interrupt","init_args":{"in_round":%d}}]"""
-
-
-def run(command, arguments):
-    command.main(arguments.split())
 
 
 def model_bytes(folder):

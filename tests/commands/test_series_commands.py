@@ -4,16 +4,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import waves
+from support import run, waves
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
 
 BRIEFLY = "--preset fast --n_rounds 2 --steps_per_round 30 --batch_size 32"
-
-
-def run(command, arguments):
-    command.main(arguments.split())
 
 
 @pytest.fixture(autouse=True)

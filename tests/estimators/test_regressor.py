@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ import torch
 from support import QUICK, line
 
 import gmbtorch as gmb
+from gmbtorch.maths.geometry import get_geometry
 
 DECILES = np.arange(1, 10) / 10
 
@@ -119,6 +122,31 @@ def test_a_target_over_twelve_orders_of_magnitude():
 def test_a_table_too_wide_for_embeddings():
     X = np.random.default_rng(0).normal(size=(100, 1)).repeat(600, axis=1)
     assert fit(X, X[:, 0]).score(X, X[:, 0]) > 0.8
+
+
+def test_very_rare_amounts_keep_their_total_before_calibration():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_000, 4))
+    y = (rng.random(10_000) < 0.009 * np.exp(0.5 * X[:, 0])) * rng.exponential(1000, 10_000)
+    model = gmb.GeoMedRegressor(preset="fast", calibrate=False, random_state=0).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("chances", [[0.99, 0.01], [0.9, 0.08, 0.02]])
+def test_the_loss_does_not_pull_a_true_forecast_away_whatever_the_batch(chances):
+    values = np.arange(len(chances)) * 100.0
+    target = gmb.targets.Outcomes.from_values(
+        np.repeat(values, np.multiply(chances, 1000).astype(int))
+    )
+    truth = torch.tensor(chances).double() @ target.encode(torch.tensor(values)).double()
+    logits = (truth + 1e-12).log().requires_grad_()
+    geometry, expected_loss = get_geometry("hellinger"), 0
+    for batch in map(list, product(range(len(chances)), repeat=3)):
+        points = logits.softmax(0).expand(3, 1, -1)
+        loss = target.log_loss(points, torch.tensor(values[batch]), geometry)
+        expected_loss += np.take(chances, batch).prod() * loss
+    expected_loss.backward()
+    np.testing.assert_allclose(logits.grad, 0, atol=1e-6)
 
 
 def test_rare_amounts_keep_their_mean():

@@ -201,3 +201,17 @@ def test_module_keeps_device_and_dtype_and_tracks_no_gradient(geometry, device, 
 def test_bad_input_names_its_cause(points, weights, geometry, cause):
     with pytest.raises(ValueError, match=cause):
         gmb.geometric_median(points, weights, geometry)
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_distances_between_many_members_take_no_more_memory_than_the_points(monkeypatch, d):
+    sizes, cdist = [], torch.cdist
+
+    def measured(*arguments, **options):
+        sizes.append((distances := cdist(*arguments, **options)).numel())
+        return distances
+
+    monkeypatch.setattr(torch, "cdist", measured)
+    points = (10 * torch.randn(20, 60, d)).softmax(-1)
+    gmb.geometric_median(points, geometry="hellinger")
+    assert 0 < max(sizes) <= points.numel()

@@ -4,6 +4,7 @@ import scoringrules
 import torch
 from scipy import stats
 from sklearn.metrics import mean_pinball_loss
+from torchmetrics import MetricCollection
 
 import gmbtorch as gmb
 from gmbtorch import metrics
@@ -60,3 +61,24 @@ def test_point_metrics_match_scipy():
 def test_a_mismatched_shape_is_not_broadcast(forecast):
     with pytest.raises(ValueError, match=r"\[200\], got \[200, 1\]"):
         metrics.CRPS()(forecast, Y[:, None])
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        lambda: [gmb.metrics.IntervalCoverage(0.9), gmb.metrics.IntervalCoverage(0.95)],
+        lambda: [gmb.metrics.ExceedanceRate(0.1, "l1"), gmb.metrics.ExceedanceRate(0.95, "l1")],
+    ],
+    ids=["coverage", "exceedance"],
+)
+def test_a_collection_keeps_apart_metrics_that_tie_on_the_first_batch(metrics):
+    first, second = metrics()
+    collection = MetricCollection({"first": first, "second": second})
+    uniform = gmb.BinnedDistribution(torch.ones(1, 1), gmb.Bins([0, 1]))
+    for y in (0.5, 0.96):
+        if isinstance(first, gmb.metrics.IntervalCoverage):
+            collection.update(uniform, torch.tensor([y]))
+        else:
+            collection.update(torch.tensor([[0.5]]), torch.tensor([[y]]))
+    assert collection.compute()["first"] == 0.5
+    assert collection.compute()["second"] == isinstance(first, gmb.metrics.IntervalCoverage)

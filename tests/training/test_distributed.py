@@ -1,25 +1,14 @@
 """Two gloo processes on loopback."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from support import Tiny, line, shares
+from support import Tiny, line, python, shares
 
 import gmbtorch as gmb
 
 HERE = Path(__file__).parent
-
-
-def python(*arguments, cwd):
-    environment = os.environ | {"PYTHONPATH": str(HERE.parent), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
-    )
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +18,7 @@ def runs(tmp_path_factory):
     for stage, status in [("start", -9), ("resume", 0)]:
         done = python(HERE / "two_ranks.py", stage, cwd=folder)
         assert done.returncode == status, done.stderr
-    names = "five", "whole", "resumed"
+    names = "five", "whole", "resumed", "noisy"
     return {name: [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)] for name in names}
 
 
@@ -44,6 +33,12 @@ def test_the_processes_draw_their_own_batches_and_end_with_one_ensemble(runs, na
     first, second = runs[name]
     assert_same(first, second)
     assert not first["drawn"].equal(second["drawn"])
+
+
+def test_the_first_process_decides_on_pilots_stopping_and_calibration(runs):
+    first, second = runs["noisy"]
+    assert first["history"] == second["history"]
+    torch.testing.assert_close(first["state"], second["state"], atol=0, rtol=0)
 
 
 def test_five_rows_are_each_scored_once(runs):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from lightning import Callback
-from support import boost, shares
+from support import boost, line, shares
 
 import gmbtorch as gmb
 
@@ -57,6 +57,26 @@ def run(name, n, batch_size, kill_in_round=None, **options):
     torch.save(result, f"{name}-{torch.distributed.get_rank()}.pt")
 
 
+def run_with_sums_that_differ():
+    """As on GPUs, where each process rounds in its own way; here by far more."""
+    rank, score = torch.distributed.get_rank(), gmb.targets.Outcomes.score
+    noise = torch.Generator().manual_seed(rank)
+
+    def rounded(function):
+        def noisy(*arguments):
+            exact = function(*arguments)
+            return exact * (1 + rank * torch.rand((), generator=noise))
+
+        return noisy
+
+    gmb.targets.Outcomes.score = rounded(score)
+    gmb.targets.Outcomes.sharpen = rounded(gmb.targets.Outcomes.sharpen)
+    options = {"n_rounds": 3, "steps_per_round": 24, "validation_fraction": 0.2}
+    model = gmb.GeoMedRegressor(devices=2, random_state=0, **options).fit(*line())
+    history = [*model.history_.to_dict("records"), model.tuned_params_]
+    torch.save({"state": model.ensemble_.state_dict(), "history": history}, f"noisy-{rank}.pt")
+
+
 if __name__ == "__main__":
     checkpoint = Path("last.ckpt")
     if sys.argv[1] == "start":
@@ -65,3 +85,4 @@ if __name__ == "__main__":
         run("killed", 101, 16, kill_in_round=3, checkpoint=checkpoint)
     else:
         run("resumed", 101, 16, checkpoint=checkpoint, ckpt_path=checkpoint)
+        run_with_sums_that_differ()

@@ -1,0 +1,139 @@
+"""A simulated GPU: real numbers on the CPU, under CUDA's rule that devices are never mixed.
+
+It says nothing about kernels, memory or speed.
+"""
+
+import lightning
+import torch
+from lightning.pytorch.accelerators import CPUAccelerator
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from gmbtorch.training import quiet
+
+DEVICE = "sim:0"
+# These may take CPU tensors beside one on the device.
+_MAY_MIX = {"_to_copy", "copy_", "_has_compatible_shallow_copy_type"}
+_INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+
+
+class DeviceTensor(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, values):
+        layout = {"strides": values.stride(), "storage_offset": values.storage_offset()}
+        tensor = cls._make_wrapper_subclass(
+            cls, values.shape, dtype=values.dtype, device=DEVICE, **layout
+        )
+        tensor.on_cpu = values
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
+        return _dispatch(operation, args, kwargs or {})
+
+    def __repr__(self):
+        return f"DeviceTensor({self.on_cpu})"
+
+    def __deepcopy__(self, memo):
+        return DeviceTensor(self.on_cpu.clone())
+
+    def __reduce_ex__(self, protocol):
+        raise RuntimeError("a pickle holds a tensor of the device")
+
+    def __getitem__(self, index):
+        return super().__getitem__(_lists_as_tensors(index))
+
+    def __setitem__(self, index, value):
+        if not isinstance(value, torch.Tensor):
+            value = torch.full((), value, dtype=self.dtype, device=DEVICE)
+        super().__setitem__(_lists_as_tensors(index), value)
+
+    def tolist(self):
+        return self.on_cpu.tolist()
+
+    def new_tensor(self, data):
+        return torch.tensor(data, dtype=self.dtype, device=DEVICE)
+
+
+class SecondDevice(TorchDispatchMode):
+    """Within this mode, tensors can be made on `DEVICE` and moved to it."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        return _dispatch(operation, args, kwargs or {})
+
+
+def _dispatch(operation, args, kwargs):
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    wrappers = {id(t.on_cpu): t for t in tensors if isinstance(t, DeviceTensor)}
+    name, wanted = operation.overloadpacket.__name__, kwargs.get("device")
+    if not wrappers and not _is_device(wanted):
+        return operation(*args, **kwargs)
+
+    is_mutable = operation._schema.is_mutable
+    if wanted is None and name not in _MAY_MIX:
+        # As on CUDA, an index or a single number may be on the CPU.
+        operands = args[:1] + args[2:3] if name in _INDEXING else tensors
+        for tensor in operands:
+            is_data = tensor.ndim or (is_mutable and tensor is args[0])
+            if is_data and not isinstance(tensor, DeviceTensor):
+                raise RuntimeError(f"{name} expected all tensors on the same device")
+
+    plain_args, plain_kwargs = tree_map(lambda t: getattr(t, "on_cpu", t), (args, kwargs))
+    result = operation(*plain_args, **plain_kwargs | ({} if wanted is None else {"device": "cpu"}))
+    if name == "copy_":
+        return args[0]
+    if wanted is not None and not _is_device(wanted):
+        return result
+
+    def wrap(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        return wrappers[id(value)] if is_mutable and id(value) in wrappers else DeviceTensor(value)
+
+    return tree_map(wrap, result)
+
+
+def _is_device(device):
+    return device is not None and torch.device(device).type == "sim"
+
+
+def _lists_as_tensors(index):
+    if isinstance(index, tuple):
+        return tuple(map(_lists_as_tensors, index))
+    return torch.tensor(index) if isinstance(index, list) else index
+
+
+def _by_way_of_the_cpu(make):
+    def made(data, *, device=None, **options):
+        if not _is_device(device):
+            return make(data, device=device, **options)
+        return (data.to(**options) if torch.is_tensor(data) else make(data, **options)).to(DEVICE)
+
+    return made
+
+
+class _Accelerator(CPUAccelerator):
+    def setup_device(self, device):
+        pass
+
+
+def _trainer(**options):
+    place = {"accelerator": _Accelerator(), "strategy": SingleDeviceStrategy(DEVICE)}
+    return lightning.Trainer(**options | place | {"plugins": None})
+
+
+def install():
+    """Make every estimator train on `DEVICE`. This changes torch for good: use a new process."""
+    _setup_privateuseone_for_python_backend("sim")
+    torch.sim.get_amp_supported_dtype = lambda: [torch.bfloat16, torch.float16]
+    torch.sim.is_available = lambda: False
+    quiet.Trainer = _trainer
+    lightning.LightningModule.log_dict = lambda *_, **__: None
+    torch.tensor, torch.as_tensor = map(_by_way_of_the_cpu, (torch.tensor, torch.as_tensor))
+    torch.inference_mode = torch.no_grad
+    torch.autograd.set_multithreading_enabled(False)
+    torch.__future__.set_overwrite_module_params_on_conversion(True)
