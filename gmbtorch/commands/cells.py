@@ -3,10 +3,14 @@
 import re
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
@@ -22,8 +26,13 @@ from gmbtorch.model.columns import (
 _TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _DAY_OR_MONTH = r"(?:0?[1-9]|[12]\d|3[01])"
 _SHORT_DATE = rf"{_DAY_OR_MONTH}[-/. ]{_DAY_OR_MONTH}[-/. ]\d\d(?:[ T].*)?"
-_THOUSANDS_OR_DECIMALS = r"[-+]?[1-9]\d{0,2}\.\d{3}"
-_GUESSED_DATES = 20
+_THOUSANDS_OR_DECIMALS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_FIRST_CELLS = 20
+
+
+class _PlainNumbers(NamedTuple):
+    cells: pa.Array
+    values: pa.Array
 
 
 @dataclass
@@ -35,13 +44,17 @@ class _Dots:
     has_whole: bool = False
     has_final_zero: bool = False
 
-    def observe(self, text: pd.Series) -> None:
-        has_dot = text.str.contains(".", regex=False)
-        unclear = text[text.str.fullmatch(_THOUSANDS_OR_DECIMALS)]
-        self.unclear = self.unclear or next(iter(unclear), None)
-        self.has_decimals |= len(unclear) < has_dot.sum()
-        self.has_whole |= bool((~has_dot & (text != "0")).any())
-        self.has_final_zero |= bool(unclear.str.endswith("0").any())
+    def observe(self, cells: pa.Array) -> None:
+        if self.has_decimals:
+            return
+        dotted = cells.filter(pc.match_substring(cells, "."))
+        is_unclear = pc.match_substring_regex(dotted, _THOUSANDS_OR_DECIMALS)
+        self.has_decimals = not pc.all(is_unclear, min_count=0).as_py()
+        if not self.has_decimals:
+            self.has_whole |= _any_match(cells, r"^[-+]?[1-9]\d*$")
+        if len(dotted):
+            self.unclear = self.unclear or dotted[0].as_py()
+            self.has_final_zero |= _any_match(dotted, "0$")
 
 
 class CellParser:
@@ -54,20 +67,27 @@ class CellParser:
 
     def __init__(self, options: ReadOptions, is_text: IsText, delimiter: str | None) -> None:
         self.options, self.is_text, self.delimiter = options, is_text, delimiter
+        self._missing = pa.array(["", *options.missing], pa.large_string())
+        # A leading zero may mark a code, and with these options a dot or digits mean other things.
+        self._not_plain = r"^0\w" + r"|\." * (options.decimal_mark == ",")
+        self._not_plain += r"|^\d{4,}$" * (options.date_format is not None)
         self._dots = defaultdict[str, _Dots](_Dots)
         self._date_formats: dict[str, list[str]] = {}
         self._unclear_dates: set[str] = set()
 
     def observe(self, table: pd.DataFrame) -> None:
         """Note how these rows write their numbers and dates."""
-        for name in map(str, table.columns):
-            if self.is_text(name) or (text := self._filled_text(table[name])) is None:
+        for name, column in table.items():
+            if self.is_text(name := str(name)):
                 continue
-            kind = kind_of(text := text.dropna())
-            if kind == "number" and not (self.options.decimal or self.options.thousands):
-                self._dots[name].observe(text)
-            if kind == "date" and self.options.date_format is None:
-                self._observe_dates(name, text.drop_duplicates())
+            if plain := self._plain_numbers(column):
+                self._dots[name].observe(plain.cells)
+            elif (text := self._filled_text(column)) is not None:
+                kind = kind_of(text := text.dropna())
+                if kind == "number":
+                    self._dots[name].observe(pa.array(text))
+                if kind == "date" and self.options.date_format is None:
+                    self._observe_dates(name, text.drop_duplicates())
 
     def refuse_ambiguity(self) -> None:
         """Raise if all the rows together still leave two ways to read a column."""
@@ -77,6 +97,8 @@ class CellParser:
                     f"the dates in column {name!r} can be read in more than one order: "
                     "set --read.date_format, such as %d/%m/%Y or %m/%d/%y"
                 )
+        if self.options.decimal or self.options.thousands:
+            return
         # Semicolons go with decimal commas. And a program that writes 950 would write 1.25.
         may_be_european = self.delimiter == ";" and not any(
             dots.has_decimals for dots in self._dots.values()
@@ -98,6 +120,20 @@ class CellParser:
                 columns[name] = columns[name].mask(columns[name] == "")
         return pd.DataFrame(columns)
 
+    def _plain_numbers(self, column: pd.Series) -> _PlainNumbers | None:
+        """The quick way for most columns: None unless all the cells are like -1.5, or missing."""
+        if not isinstance(column.dtype, pd.StringDtype):
+            return None
+        cells = pa.array(column)
+        cells = pc.if_else(pc.is_in(cells, self._missing), None, cells)
+        if _any_match(cells, self._not_plain):
+            return None
+        for kind in (pa.int64(), pa.float64()):
+            with suppress(pa.ArrowInvalid):
+                cells[:_FIRST_CELLS].cast(kind)  # A failure is slow on many cells.
+                return _PlainNumbers(cells, cells.cast(kind))
+        return None
+
     def _filled_text(self, column: pd.Series) -> pd.Series | None:
         """The cells, with markers of missing values left out; None if they are not text."""
         filled = column.mask(as_text(column).isin(self.options.missing))
@@ -105,6 +141,8 @@ class CellParser:
         return as_text(filled) if is_text else None
 
     def _parse_column(self, column: pd.Series) -> pd.Series:
+        if plain := self._plain_numbers(column):
+            return pd.Series(plain.values.to_numpy(zero_copy_only=False), column.index)
         if (text := self._filled_text(column)) is None:  # A workbook's numbers or dates.
             return column.mask(as_text(column).isin(self.options.missing)).infer_objects()
         kind = kind_of(text)
@@ -137,7 +175,7 @@ class CellParser:
         """Whether a column that looks like numbers or names, as Jan-24 does, is in the format."""
         if not self.options.date_format or text.empty:
             return False
-        sample = text.head(_GUESSED_DATES)
+        sample = text.head(_FIRST_CELLS)
         dates = _to_dates(sample, self.options.date_format)
         if sample.str.isdigit().all():  # With fields that are too short, any number could match.
             return bool((dates.dt.strftime(self.options.date_format) == sample).fillna(False).all())
@@ -162,7 +200,7 @@ class CellParser:
         if text.empty:
             return
         if name not in self._date_formats:
-            self._date_formats[name] = _guess_formats(text.head(_GUESSED_DATES))
+            self._date_formats[name] = _guess_formats(text.head(_FIRST_CELLS))
         readings = {pattern: _to_dates(text, pattern) for pattern in self._date_formats[name]}
         fitting = {pattern: dates for pattern, dates in readings.items() if not dates.hasnans}
         self._date_formats[name] = list(fitting)
@@ -171,6 +209,10 @@ class CellParser:
             self._unclear_dates.add(name)
         if any(not one.equals(other) for one, other in pairwise(fitting.values())):
             self._unclear_dates.add(name)
+
+
+def _any_match(cells: pa.Array, pattern: str) -> bool:
+    return pc.any(pc.match_substring_regex(cells, pattern), min_count=0).as_py()
 
 
 def _guess_formats(text: pd.Series) -> list[str]:

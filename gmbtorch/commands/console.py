@@ -24,8 +24,8 @@ from gmbtorch.training.rounds import NoUsableMemberError
 console = Console(markup=False, highlight=False, emoji=False)
 
 _NUMBER_HINT = (
-    "Set --read.decimal, --read.thousands or --read.missing, or remove any unit; or, in training, "
-    "name the column in --categorical or --drop"
+    "Set --read.decimal, --read.thousands or --read.missing, or --read.skip if that is the header, "
+    "or remove any unit; or, in training, name the column in --categorical or --drop"
 )
 
 Command = Callable[[Sequence[str] | None], None]

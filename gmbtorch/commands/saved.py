@@ -15,10 +15,12 @@ from gmbtorch.commands.run_folder import refuse_input
 from gmbtorch.commands.tables import read_chunks, refuse_totals, require_columns
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster
+from gmbtorch.estimators.inputs import are_numbered
 from gmbtorch.estimators.loading import load
 from gmbtorch.estimators.options import resolve_accelerator
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.features import NewLevelsWarning
+from gmbtorch.model.columns import parse_numbers
+from gmbtorch.model.features import CategoryEncoder, NewLevelsWarning
 from gmbtorch.model.storage import model_file
 
 _CHUNK_CELLS = 2**20
@@ -55,7 +57,10 @@ def parse_with_model(
     options = parser.parse_args(argv)
     if kept := [f"--read.{k} {v}" for k, v in remembered.items() if options.read[k] == v]:
         warnings.warn(f"reading as in training, with {' '.join(kept)}", stacklevel=2)
-    warnings.simplefilter("default" if options.allow_new_levels else "error", NewLevelsWarning)
+    warnings.simplefilter("error", NewLevelsWarning)
+    for encoder in model.encoder_.columns.values():
+        if options.allow_new_levels and isinstance(encoder, CategoryEncoder):
+            encoder.coverage = 0  # Then no match is expected.
     return options, model
 
 
@@ -100,9 +105,17 @@ def read_for(
     reading = ReadOptions(**options.read)
     for table in read_chunks(source, reading, is_text, max(n_rows, _LEAST_CHUNK_ROWS), headers):
         require_columns(table, required, source)
+        if not required:
+            _refuse_row_as_header(table.columns.tolist(), source)
         if whole:
             refuse_totals(table, source)
         yield table
+
+
+def _refuse_row_as_header(names: list[str], source: str) -> None:
+    """A model of unnamed columns takes any header, so it would not miss a file's first row."""
+    if not are_numbered(names) and parse_numbers(pd.Series(names)).notna().mean() > 0.5:
+        raise ValueError(f"{source} starts with a row of numbers: set --read.header false")
 
 
 def output_paths(options: Namespace, *names: str) -> list[Path | None]:

@@ -70,18 +70,18 @@ def read_chunks(
 
 def refuse_totals(table: pd.DataFrame, source: str) -> None:
     """Raise if the first or the last row is the sum of the others, as a report's total is."""
-    for name, column in table.select_dtypes("number", exclude="timedelta").items():
-        values = column.to_numpy(float, na_value=0)
-        for end, which in (0, "first"), (-1, "last"):
-            others = np.delete(values, end)
-            # Such a sum is far beyond any one value, so it is no coincidence.
-            stands_out = abs(values[end]) > 1.5 * np.abs(others).max(initial=0)
-            is_sum = np.isclose(values[end], others.sum(), rtol=1e-3, atol=0)
-            if is_sum and stands_out and np.count_nonzero(others) >= _LEAST_TOTALLED_ROWS:
-                raise ValueError(
-                    f"the {which} row of {source} is a total, since its {name!r} is the sum of "
-                    "the other rows: remove it"
-                )
+    numbers = table.select_dtypes("number", exclude="timedelta")
+    values = numbers.to_numpy(float, na_value=0)
+    for which, row, others in ("first", values[0], values[1:]), ("last", values[-1], values[:-1]):
+        is_total = np.isclose(row, others.sum(axis=0), rtol=1e-3, atol=0)
+        # A sum of several values, beyond any one of them, and in several columns, is no chance.
+        is_total &= np.count_nonzero(others, axis=0) >= _LEAST_TOTALLED_ROWS
+        is_total &= np.abs(row) > 1.5 * np.abs(others).max(axis=0, initial=0)
+        if is_total.any() and is_total.sum() >= np.count_nonzero(row) / 4:
+            raise ValueError(
+                f"the {which} row of {source} is a total, since its "
+                f"{numbers.columns[is_total][0]!r} is the sum of the other rows: remove it"
+            )
 
 
 def _readable_path(source: str) -> Path:
@@ -155,8 +155,10 @@ def _without_empty_end(tables: Iterable[pd.DataFrame], path: Path) -> Iterator[p
     """Leave out the empty rows that spreadsheets save below the data, and say so."""
     empty: list[pd.DataFrame] = []
     for table in tables:
-        filled = np.flatnonzero(~is_blank(table).all(axis=1))
-        end = filled[-1] + 1 if len(filled) else 0
+        end = len(table)
+        if is_blank(table[-1:].T).all():
+            filled = np.flatnonzero(~is_blank(table).all(axis=1))
+            end = filled[-1] + 1 if len(filled) else 0
         if end:
             yield from empty
             yield table[:end]

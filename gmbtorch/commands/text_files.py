@@ -10,7 +10,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +22,7 @@ from gmbtorch.commands.read_options import ReadOptions
 
 _SNIFFED_LINES = 100
 _MOST_TITLE_LINES = 10
-_BLOCK_ROWS = 16_384  # Held as Python objects at one time.
+_BLOCK_ROWS = 4096  # Held as Python objects at one time.
 _LONGEST_CELL = 2**31 - 1
 _SNIFF = """
     SELECT Delimiter, SkipRows, Columns FROM sniff_csv(
@@ -46,6 +46,8 @@ class TextFile:
         if not any(line.strip() for line in lines):
             raise ValueError(f"{path} has no rows")
         self.delimiter, title_lines = self._sniff(lines)
+        if options.header and options.skip is None:
+            title_lines += _count_padded_titles(lines[title_lines:], self.delimiter)
         self._check_title(lines[:title_lines])
         self.skip = (options.skip or 0) + title_lines
         self._skip_spaces = _has_spaced_quotes(lines[title_lines:], self.delimiter)
@@ -95,7 +97,7 @@ class TextFile:
 
     def _check_title(self, lines: list[str]) -> None:
         """Say which lines are skipped. Refuse to skip any that could be rows of the table."""
-        title = [line.strip() for line in lines if line.strip()]
+        title = [text for line in lines if (text := line.strip().rstrip(self.delimiter))]
         with_cells = [line for line in title if self.delimiter in line]
         if len(title) > _MOST_TITLE_LINES or len(with_cells) > 1:
             raise ValueError(
@@ -174,6 +176,13 @@ def _first_lines(file: Iterator[str]) -> list[str]:
     return lines
 
 
+def _count_padded_titles(lines: list[str], delimiter: str) -> int:
+    """Spreadsheets pad a title with separators, as in `Sales,,,`, so DuckDB takes it for a row."""
+    separator = re.escape(delimiter)
+    padded = re.compile(rf'(?:"[^"]*"|[^{separator}]*)(?:{separator}(?:"")?){{2,}}\s*')
+    return len(list(takewhile(padded.fullmatch, lines)))
+
+
 def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
     """Whether the file has a space after each separator, and then quotes, as in `1, "a, b"`."""
     first = next((line for line in lines if line.strip()), "")
@@ -183,5 +192,5 @@ def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
 
 def _blocks(rows: Iterator[list[str]]) -> Iterator[pa.Table]:
     while block := list(islice(rows, _BLOCK_ROWS)):
-        columns = [pa.array(cells, pa.large_string()) for cells in zip(*block, strict=True)]
-        yield pa.table(columns, names=[str(position) for position in range(len(columns))])
+        cells, width = pa.array(chain.from_iterable(block), pa.large_string()), len(block[0])
+        yield pa.table({str(position): cells[position::width] for position in range(width)})

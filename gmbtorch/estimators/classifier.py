@@ -1,5 +1,6 @@
 """Classification on a table."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
@@ -12,7 +13,7 @@ from sklearn.base import ClassifierMixin
 from torch import Tensor
 
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.levels import factorize_levels, find_levels
+from gmbtorch.model.levels import factorize_levels, find_levels, level_names
 from gmbtorch.model.targets import Labels, Target
 
 
@@ -53,13 +54,19 @@ class GeoMedClassifier(ClassifierMixin, GeoMedEstimator):
     def make_target(self, y: pd.DataFrame) -> Target:
         if y.shape[1] != 1:
             raise ValueError(f"y must be one column of labels, got {y.shape[1]}")
-        values = factorize_levels(y.iloc[:, 0])[1].tolist()
+        labels = y.iloc[:, 0]
+        _, levels = factorize_levels(labels)
+        values = levels.tolist()
         if odd := [v for v in values if not (isinstance(v, str) or _is_whole(v))]:
             raise ValueError(
                 f"labels must be text, integers or booleans, not continuous: got {odd[0]!r}"
             )
         if len({isinstance(value, str) for value in values}) > 1:
             raise ValueError("labels must not mix text and numbers")
+        if merged := set(level_names(pd.Index(labels.unique()))) - set(level_names(levels)):
+            warnings.warn(
+                f"label {min(merged)!r} is one class with its other spellings", stacklevel=2
+            )
         classes = np.array(sorted(values)).tolist()
         return Labels(len(classes), classes)
 

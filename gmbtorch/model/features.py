@@ -17,7 +17,7 @@ from gmbtorch.model.levels import factorize_levels, find_levels, level_names
 Matrix = NDArray[np.floating]
 
 _MAX_LEVELS = 256
-_LEAST_CHECKED_ROWS = 10
+_LEAST_CHECKED_ROWS, _MOST_CHECKED_ROWS = 10, 20_000
 _NORMAL_RANGE = 2.56  # From a normal law's first decile to its last, in standard deviations.
 _WIDE_RATIO = 3  # Of those deciles. Below it the log is nearly linear.
 _DAY = 86_400.0
@@ -109,7 +109,7 @@ class CategoryEncoder:
         """Raise if the column seems to write the levels another way, and warn if they are new."""
         if len(column) < _LEAST_CHECKED_ROWS or self.coverage < 0.5:
             return
-        codes, values = factorize_levels(column)
+        codes, values = factorize_levels(column.iloc[:: 1 + len(column) // _MOST_CHECKED_ROWS])
         is_known = find_levels(values, self.levels)[codes[codes >= 0]] >= 0
         if len(is_known) < _LEAST_CHECKED_ROWS or is_known.mean() > 0.1:
             return

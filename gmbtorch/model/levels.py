@@ -63,9 +63,10 @@ def factorize_levels(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
     codes, values = pd.factorize(column)
     keys = np.array([level_key(value) or None for value in _scalars(values)], dtype=object)
     levels, _ = pd.factorize(keys)
-    counts = np.bincount(codes[codes >= 0], minlength=len(values))
-    commonest = pd.Series(counts).groupby(levels).idxmax().drop(-1, errors="ignore")
-    return np.append(levels, -1)[codes], values[commonest.to_numpy(np.intp)]
+    counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+    by_count = np.argsort(-counts, kind="stable")
+    numbers, firsts = np.unique(levels[by_count], return_index=True)
+    return np.append(levels, -1)[codes], values[by_count[firsts[numbers >= 0]]]
 
 
 def find_levels(column: pd.Series | pd.Index, known: Sequence[Any] | pd.Index) -> NDArray[np.intp]:

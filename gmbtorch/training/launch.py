@@ -72,7 +72,7 @@ def _ending_with(parent: str | None) -> Iterator[None]:
             if str(os.getppid()) != parent:
                 os.kill(os.getpid(), signal.SIGTERM)
 
-    if parent is not None and os.name == "posix":
+    if parent not in (None, str(os.getpid())) and os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
     try:
         yield

@@ -113,6 +113,16 @@ def test_a_file_needs_no_header():
         assert_forecasts_are_of(features)
 
 
+def test_a_model_of_unnamed_columns_loses_no_first_row():
+    rows = TABLE[["store", "x"]].to_numpy()
+    gmb.GeoMedRegressor(preset="fast", steps_per_round=5).fit(rows, TABLE.y).save("run")
+    np.savetxt("new.csv", rows, delimiter=",")
+    with pytest.raises(SystemExit, match=r"--read\.header false"):
+        run(predict, PREDICT)
+    run(predict, f"{PREDICT} --read.header false")
+    assert_forecasts_are_of(rows)
+
+
 def test_files_are_read_as_in_training_unless_told_otherwise():
     marked = TABLE.assign(y=TABLE.y.mask(TABLE.index < 20, -200)).rename(columns={"x": "é"})
     marked.to_csv("t.csv", index=False, sep=";", decimal=",", encoding="cp1252")

@@ -133,6 +133,20 @@ def test_times_of_day_are_kept(read, written, pattern):
     assert read(text, date_format=pattern).t.tolist() == times.tolist()
 
 
+@pytest.mark.filterwarnings("ignore:skipped")
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"Sales, 2024",,\n,,\na,b,c\n1,"x, y",2\n',
+        'a, b, c\n1, "x, y", 2\n',
+        '"a\n",b,c\r\n1,"x, y",2,\n',
+    ],
+    ids=["padded title", "spaces", "mixed line endings"],
+)
+def test_a_spreadsheets_habits_give_the_clean_table(read, text):
+    assert read(text).to_dict("list") == {"a": [1], "b": ["x, y"], "c": [2]}
+
+
 def test_each_column_has_its_own_date_format(read):
     table = read("a,b\n01/02/2024,01.02.2024\n01/13/2024,13.02.2024\n")
     assert table.iloc[0].tolist() == [pd.Timestamp("2024-01-02"), pd.Timestamp("2024-02-01")]

@@ -58,6 +58,13 @@ def test_labels_keep_their_spaces_and_are_scored_in_any_spelling():
     )
 
 
+def test_labels_in_two_cases_are_one_class_under_its_commoner_spelling():
+    labels = np.where(Y > 0, "Yes", "No")
+    with pytest.warns(UserWarning, match="label 'YES' is one class"):
+        model = gmb.GeoMedClassifier(**QUICK).fit(X, ["YES", *labels[1:]])
+    assert model.classes_.tolist() == ["No", "Yes"]
+
+
 @pytest.mark.parametrize("respell", [lambda ids: ids.str.upper(), lambda ids: ids + " "])
 def test_a_series_is_known_by_its_id_in_any_spelling(sales, respell):
     frame, model = sales

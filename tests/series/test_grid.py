@@ -137,6 +137,15 @@ def test_absent_rows_that_may_be_zeros_need_the_users_word(till, daily, price):
     assert brief(absent="missing").fit(export).predict(export)["mean"].mean() > price
 
 
+def test_one_shops_closing_days_need_the_users_word_but_a_sensors_gaps_do_not():
+    frame = waves()
+    closed = (frame.unique_id == "s2") & (frame.ds.dt.day_of_week == 6)
+    with pytest.raises(ValueError, match=r"series 's2' has no row at 28 .* absent='zero'"):
+        brief().fit(frame[~closed])
+    gappy = frame.sample(frac=0.6, random_state=0)
+    assert len(brief().fit(gappy).predict(gappy)) == 42
+
+
 def test_absent_zeros_give_the_model_of_the_rows_with_their_zeros(till):
     frame, export = till
     since_first_sale = frame[frame.groupby("unique_id").y.cumsum() > 0]

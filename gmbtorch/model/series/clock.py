@@ -108,6 +108,8 @@ class Clock:
 
     def seasons(self) -> list[int]:
         """The steps in a day and a week; or, for steps of a week or more, in a year."""
+        if isinstance(self.freq, int):
+            return []
         periods = [_DAY, _WEEK] if self.duration < _WEEK else [_YEAR]
         lengths = [period / self.duration for period in periods]
         whole = [round(n) for n in lengths if abs(n - round(n)) < 0.01 * n]

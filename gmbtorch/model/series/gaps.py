@@ -58,8 +58,14 @@ def refuse_coarser_series(rows: Long, ticks: Integers, freq: str | int) -> None:
         )
 
 
-def refuse_hidden_zeros(rows: Long, ticks: Integers, values: NDArray[np.float64]) -> None:
-    """Raise if a series of counts or amounts has many gaps and no zero, as a till's export has."""
+def refuse_hidden_zeros(
+    rows: Long, ticks: Integers, values: NDArray[np.float64], season: int
+) -> None:
+    """Raise if a series has many gaps and no zero, and its gaps may be zeros.
+
+    They may be in counts and amounts, as in a till's export, and wherever they come back each
+    `season`, as one shop's closing days do. That is in steps, or 0 if there is none.
+    """
     gaps = _gaps(rows, ticks)
     n_absent, n_steps = (gaps - 1).groupby(level=0).sum(), gaps.groupby(level=0).sum() + 1
     is_gappy = (gaps > 1).groupby(level=0).sum() >= _LEAST_GAPS
@@ -73,7 +79,8 @@ def refuse_hidden_zeros(rows: Long, ticks: Integers, values: NDArray[np.float64]
     # A return can make a day's sales negative, or cancel them.
     lack_zeros = (known == 0).groupby(level=0).mean() < 0.01
     are_positive = (known > 0).groupby(level=0).mean() > 0.9
-    is_unclear = (are_counts | are_amounts) & lack_zeros & are_positive
+    is_unclear = (are_counts | are_amounts | _has_seasonal_gaps(rows, ticks, season)) & lack_zeros
+    is_unclear &= are_positive
     is_unclear = is_gappy & is_unclear.reindex(is_gappy.index, fill_value=False)
     if is_unclear.any():
         series = is_unclear[is_unclear].index[0]
@@ -82,6 +89,20 @@ def refuse_hidden_zeros(rows: Long, ticks: Integers, values: NDArray[np.float64]
             f"{n_steps[series]} steps, and hardly a zero: set absent='zero' if those steps are "
             "zeros, or absent='missing' if their values are unknown"
         )
+
+
+def _has_seasonal_gaps(rows: Long, ticks: Integers, season: int) -> pd.Series:
+    """For each series, whether most of its gaps start one season before or after another."""
+    is_start = rows.follows & (np.diff(ticks) > 1)
+    series, starts = rows.series[:-1][is_start], ticks[:-1][is_start]
+    places = pd.MultiIndex.from_arrays([series, starts])
+    earlier, later = (
+        pd.MultiIndex.from_arrays([series, starts + shift]).isin(places)
+        for shift in (-season, season)
+    )
+    repeats = (earlier | later) & (season > 0)
+    shares = pd.Series(repeats, series).groupby(level=0).mean()
+    return shares.reindex(range(len(rows.firsts))) > 0.9
 
 
 def _gaps(rows: Long, ticks: Integers) -> pd.Series:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gmbtorch.model.columns import is_blank
 from gmbtorch.model.features import NumberEncoder, TableEncoder
 from gmbtorch.model.levels import factorize_levels, find_levels
 from gmbtorch.model.markers import mask_markers
@@ -97,7 +96,7 @@ class PanelEncoder:
 
     @classmethod
     def fit(cls, rows: Long, layout: Layout, freq: str | int | None) -> Self:
-        gaps.refuse_stray_time(rows)
+        gaps.refuse_stray_time(rows)  # Before a grid is made for it.
         # A static value counts once for each row, so that a level of one series is not rare.
         encoders = [
             TableEncoder.fit(mask_markers(rows.table[names], layout.missing_markers))
@@ -119,9 +118,13 @@ class PanelEncoder:
         placement = self._place(rows, grid)
         if absent == "zero":
             return self._with_zeros(rows, grid, placement)
+        if not (np.diff(placement.ticks)[rows.follows] > 1).any():
+            return rows
         gaps.refuse_coarser_series(rows, placement.ticks, self.clock.freq)
         if absent is None:
-            gaps.refuse_hidden_zeros(rows, placement.ticks, self.layout.read_target(rows.table))
+            season = max(self.clock.seasons(), default=0)
+            values = self.layout.read_target(rows.table)
+            gaps.refuse_hidden_zeros(rows, placement.ticks, values, season)
         return rows
 
     def __call__(self, rows: Long, ahead: int) -> Panel:
@@ -260,13 +263,15 @@ class PanelEncoder:
     def _static_table(self, rows: Long) -> pd.DataFrame:
         if not self.layout.static:
             return pd.DataFrame(index=range(len(rows.firsts)))
+        columns = {}
         for name in self.layout.static:
-            levels = pd.Series(factorize_levels(rows.table[name])[0])
-            counts = levels.mask(levels < 0).groupby(rows.series).nunique()
-            if counts.max() > 1:
+            codes, levels = factorize_levels(rows.table[name])
+            own = np.maximum.reduceat(codes, rows.firsts)  # A missing value is -1.
+            if (changes := (codes >= 0) & (codes != own[rows.series])).any():
                 raise ValueError(
                     f"static covariate {name!r} changes within "
-                    f"{name_series(rows.ids, counts.idxmax())}: make it a past or future one"
+                    f"{name_series(rows.ids, rows.series[changes.argmax()])}: make it a past or "
+                    "future one"
                 )
-        table = rows.table[self.layout.static]
-        return table.mask(is_blank(table)).groupby(rows.series).first()
+            columns[name] = pd.Series(levels).reindex(own).reset_index(drop=True)
+        return pd.DataFrame(columns)
