@@ -46,9 +46,11 @@ def test_calibration_restores_the_coverage_of_an_overconfident_learner():
     X = RNG.normal(size=(2400, 6))
     y = X[:, 0] + RNG.normal(size=2400)
     options = {"weight_decay": 0, "learner_args": {"dropout": 0}, "n_rounds": 6, "random_state": 0}
-    model = gmb.GeoMedRegressor(preset="fast", **options).fit(X[:400], y[:400])
+    # Without early stopping, it memorises the noise.
+    model = gmb.GeoMedRegressor(preset="fast", holdout=0, steps_per_round=30, **options)
+    model.fit(X[:400], y[:400], eval_set=(X[400:800], y[400:800]))
     coverage = gmb.metrics.IntervalCoverage(0.9)
-    calibrated = coverage(model.predict_dist(X[400:]), y[400:])
+    calibrated = coverage(model.predict_dist(X[800:]), y[800:])
     model.ensemble_.sharpness = 1
     assert 0.85 < calibrated < 0.95
-    assert coverage(model.predict_dist(X[400:]), y[400:]) < calibrated
+    assert coverage(model.predict_dist(X[800:]), y[800:]) < 0.82

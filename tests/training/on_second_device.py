@@ -7,6 +7,7 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from second_device import DEVICE, SecondDevice, install
 from support import KINDS, QUICK, forecaster, line, waves
 
@@ -46,7 +47,8 @@ def the_ablation_benchmark():
     sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
     from ablation import rivals
 
-    for _, model, points in rivals(gmb.GeoMedRegressor(**TINY).fit(X, Y), X, Y, X):
+    rows = pd.DataFrame(X, columns=[*"abc"])
+    for _, model, points in rivals(gmb.GeoMedRegressor(**TINY).fit(rows, Y), rows, Y, rows):
         assert model.ensemble_.target.distribution(points).mean.numpy().shape == (200,)
 
 
