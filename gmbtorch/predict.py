@@ -15,8 +15,8 @@ from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import match_names
 from gmbtorch.model.files import is_stream, replacing
+from gmbtorch.model.names import match_names
 
 
 @brief_errors

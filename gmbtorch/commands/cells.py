@@ -15,13 +15,7 @@ from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
 from gmbtorch.commands.read_options import IsText, ReadOptions
-from gmbtorch.model.columns import (
-    UTC_OFFSET,
-    as_text,
-    kind_of,
-    parse_numbers,
-    refuse_values,
-)
+from gmbtorch.model.columns import UTC_OFFSET, as_text, kind_of, parse_numbers, refuse_values
 
 _TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _DAY_OR_MONTH = r"(?:0?[1-9]|[12]\d|3[01])"
@@ -31,13 +25,22 @@ _FIRST_CELLS = 20
 
 
 class _PlainNumbers(NamedTuple):
+    """A column as text and as numbers, both null where it is missing."""
+
     cells: pa.Array
     values: pa.Array
 
 
 @dataclass
 class _Dots:
-    """What a column's numbers say about their dots: 1.250 could also be a whole number."""
+    """What a column's numbers say about their dots: 1.250 could also be a whole number.
+
+    Attributes:
+        unclear: A number with a dot, as an example.
+        has_decimals: Whether some dot can only be a decimal point, as in 0.5.
+        has_whole: Whether some number has no dot.
+        has_final_zero: Whether some number with a dot ends in a zero.
+    """
 
     unclear: str | None = None
     has_decimals: bool = False
@@ -68,9 +71,7 @@ class CellParser:
     def __init__(self, options: ReadOptions, is_text: IsText, delimiter: str | None) -> None:
         self.options, self.is_text, self.delimiter = options, is_text, delimiter
         self._missing = pa.array(["", *options.missing], pa.large_string())
-        # A leading zero may mark a code, and with these options a dot or digits mean other things.
-        self._not_plain = r"^0\w" + r"|\." * (options.decimal_mark == ",")
-        self._not_plain += r"|^\d{4,}$" * (options.date_format is not None)
+        self._not_plain = _not_plain_pattern(options)
         self._dots = defaultdict[str, _Dots](_Dots)
         self._date_formats: dict[str, list[str]] = {}
         self._unclear_dates: set[str] = set()
@@ -83,7 +84,8 @@ class CellParser:
             if plain := self._plain_numbers(column):
                 self._dots[name].observe(plain.cells)
             elif (text := self._filled_text(column)) is not None:
-                kind = kind_of(text := text.dropna())
+                text = text.dropna()
+                kind = kind_of(text)
                 if kind == "number":
                     self._dots[name].observe(pa.array(text))
                 if kind == "date" and self.options.date_format is None:
@@ -209,6 +211,16 @@ class CellParser:
             self._unclear_dates.add(name)
         if any(not one.equals(other) for one, other in pairwise(fitting.values())):
             self._unclear_dates.add(name)
+
+
+def _not_plain_pattern(options: ReadOptions) -> str:
+    """Matches cells that Arrow could read as numbers, but that may mean something else."""
+    patterns = [r"^0\w"]  # A code.
+    if options.decimal_mark == ",":
+        patterns.append(r"\.")  # Thousands.
+    if options.date_format:
+        patterns.append(r"^\d{4,}$")  # A date.
+    return "|".join(patterns)
 
 
 def _any_match(cells: pa.Array, pattern: str) -> bool:

@@ -20,8 +20,9 @@ from gmbtorch.commands.datasets import DATASETS
 from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.text_files import TextFile
 from gmbtorch.commands.typed_files import read_parquet, read_workbook
-from gmbtorch.model.columns import is_blank, match_names
+from gmbtorch.model.columns import is_blank
 from gmbtorch.model.files import replacing
+from gmbtorch.model.names import match_names
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+$)[-+=@\t\r]")

@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from gmbtorch.model.columns import is_blank, match_names, without_arrow_types
+from gmbtorch.model.columns import is_blank, without_arrow_types
 from gmbtorch.model.markers import mask_markers
+from gmbtorch.model.names import match_names
 from gmbtorch.training.checks import check_weights
 
 

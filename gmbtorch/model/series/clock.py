@@ -10,17 +10,22 @@ from numpy.typing import NDArray
 from pandas.tseries.frequencies import to_offset
 
 from gmbtorch.model.columns import zone_name
-from gmbtorch.model.series.closures import as_spans, find_closures
+from gmbtorch.model.series import months
+from gmbtorch.model.series.closures import as_spans, find_closures, outside_business_hours
+from gmbtorch.model.series.frequencies import (
+    DAY,
+    WEEK,
+    YEAR,
+    commonest,
+    is_fixed,
+    likely_frequencies,
+)
 
-_DAY, _WEEK, _YEAR = (pd.Timedelta(days=days) for days in (1, 7, 365.2425))
-_PERIODS = {"day": _DAY, "week": _WEEK, "year": _YEAR}
+_PERIODS = {"day": DAY, "week": WEEK, "year": YEAR}
 _LEAST_CYCLES = 2  # With fewer, a phase would only name the date.
 _LONGEST_SEASON = 750
 _MOST_STEPS, _MOST_STEPS_PER_ROW = 2_000_000, 50
 _A_MONDAY = pd.Timestamp("2001-01-01")
-_LONGEST_MONTH = np.timedelta64(31, "D")
-_MONTH_STARTS = pd.offsets.MonthBegin, pd.offsets.QuarterBegin, pd.offsets.YearBegin
-_MONTH_ENDS = pd.offsets.MonthEnd, pd.offsets.QuarterEnd, pd.offsets.YearEnd
 
 Integers = NDArray[np.int64]
 
@@ -72,7 +77,7 @@ class Clock:
         if freq is None and not follows.any():
             raise ValueError("no series has two times, so the frequency is unknown: set freq")
         if not isinstance(times, pd.DatetimeIndex):
-            freq = _commonest(np.diff(times)[follows]) if freq is None else freq
+            freq = commonest(np.diff(times)[follows]) if freq is None else freq
             if not str(freq).isdigit() or int(freq) < 1:
                 raise ValueError(f"freq must be a positive integer for integer times, got {freq!r}")
             return cls(int(freq), None, False, [])
@@ -110,7 +115,7 @@ class Clock:
         """The steps in a day and a week; or, for steps of a week or more, in a year."""
         if isinstance(self.freq, int):
             return []
-        periods = [_DAY, _WEEK] if self.duration < _WEEK else [_YEAR]
+        periods = [DAY, WEEK] if self.duration < WEEK else [YEAR]
         lengths = [period / self.duration for period in periods]
         whole = [round(n) for n in lengths if abs(n - round(n)) < 0.01 * n]
         if self.closed:
@@ -133,12 +138,12 @@ class Clock:
             return pd.RangeIndex(first - first % step, last + ahead * step + 1, step)
         offset = to_offset(self.freq)
         # The start must not depend on the other series in the frame.
-        start = first.floor(step) if _is_fixed(offset) else offset.rollback(first.normalize())
+        start = first.floor(step) if is_fixed(offset) else offset.rollback(first.normalize())
         if not self.closed:
             return pd.date_range(start, last + ahead * offset, freq=offset, unit=first.unit)
         is_open = self._open_steps()
-        stop = last + (ahead // int(is_open.sum()) + 2) * _WEEK
-        steps = pd.date_range(start - _WEEK, stop, freq=offset, unit=first.unit)
+        stop = last + (ahead // int(is_open.sum()) + 2) * WEEK
+        steps = pd.date_range(start - WEEK, stop, freq=offset, unit=first.unit)
         counted = self._steps_since_monday(steps, getattr(times, "tz", None))
         return steps[is_open[counted % len(is_open)]]
 
@@ -146,27 +151,20 @@ class Clock:
         """Where the `times` `[n]` lie on the `grid`. `follows` is as in `fit`."""
         plain = self._plain(times)
         ticks = np.searchsorted(grid.to_numpy(), plain.to_numpy(), side="right") - 1
-        own_lags, is_first = self._lags(plain, grid[ticks]), np.append(True, ~follows)
+        steps, is_first = grid[ticks], np.append(True, ~follows)
+        own_lags = plain.to_numpy() - steps.to_numpy()
+        if months.is_monthly(self.freq):
+            own_lags = months.lags(plain, steps, str(self.freq))
         # The greatest, since a series on the 30th of each month has to use the 28th of February.
         lags = np.maximum.reduceat(own_lags, np.flatnonzero(is_first))
-        fits = self.lagged(grid[ticks], lags[is_first.cumsum() - 1]) == plain
+        fits = self.lagged(steps, lags[is_first.cumsum() - 1]) == plain
         strays = follows & ((fits[1:] != fits[:-1]) | (ticks[1:] == ticks[:-1]))
         closed = own_lags >= self.duration if self.closed else np.zeros_like(fits)
         return Placement(ticks, lags, strays, closed)
 
     def lagged(self, steps: pd.Index, lags: NDArray[Any]) -> pd.Index:
-        """These `steps` of the grid, each moved by its lag.
-
-        For steps of months, a lag counts from the start of the step's month, as if all months had
-        31 days. A day that a month lacks is its last one.
-        """
-        if not self._counts_months:
-            return steps + lags
-        later, within_month = np.divmod(lags, _LONGEST_MONTH)
-        days, time_of_day = np.divmod(within_month, np.timedelta64(1, "D"))
-        months = steps.to_numpy().astype("M8[M]") + later
-        dates = np.minimum(months.astype("M8[D]") + days, (months + 1).astype("M8[D]") - 1)
-        return pd.DatetimeIndex(dates + time_of_day)
+        """These `steps` of the grid, each moved by its lag."""
+        return months.lagged(steps, lags) if months.is_monthly(self.freq) else steps + lags
 
     def restore(self, plain: pd.Index, zone: Any) -> pd.Index:
         """Times of the grid as users write them, in `zone`."""
@@ -191,28 +189,10 @@ class Clock:
                 features += [np.sin(angles), np.cos(angles)]
         return np.concatenate(features, axis=1, dtype=np.float32)
 
-    @property
-    def _counts_months(self) -> bool:
-        return isinstance(self.freq, str) and isinstance(
-            to_offset(self.freq), _MONTH_STARTS + _MONTH_ENDS
-        )
-
-    def _lags(self, plain: pd.Index, steps: pd.Index) -> NDArray[Any]:
-        """The inverse of `lagged`."""
-        times = plain.to_numpy()
-        if not self._counts_months:
-            return times - steps.to_numpy()
-        months = times.astype("M8[M]")
-        lags = (months - steps.to_numpy().astype("M8[M]")).astype(int) * _LONGEST_MONTH
-        if isinstance(to_offset(str(self.freq)), _MONTH_ENDS):
-            dates = pd.DatetimeIndex(plain)
-            lags += np.where(dates.is_month_end, 31 - dates.day, 0).astype("m8[D]")
-        return lags + (times - months)
-
     def _find_closures(self, times: pd.DatetimeIndex, business_hours: bool) -> list[list[int]]:
-        if not _is_fixed(to_offset(str(self.freq))) or _DAY % self.duration:
+        if not is_fixed(to_offset(str(self.freq))) or DAY % self.duration:
             return []
-        grid, per_day = self.grid(times), _DAY // self.duration
+        grid, per_day = self.grid(times), DAY // self.duration
         has_row = np.zeros(len(grid), dtype=bool)
         has_row[grid.searchsorted(self._plain(times), side="right") - 1] = True
         if has_row.all() and not business_hours:
@@ -220,14 +200,12 @@ class Clock:
         steps = self._steps_since_monday(grid, times.tz)
         closed = find_closures(steps, has_row, per_day)
         if business_hours:
-            seen = steps[has_row] % len(closed)
-            day, hour = np.divmod(np.arange(len(closed)), per_day)
-            closed |= ~np.isin(hour, seen % per_day) | ((day >= 5) & ~np.isin(day, seen // per_day))
+            closed |= outside_business_hours(steps[has_row], per_day)
         return as_spans(closed)
 
     def _open_steps(self) -> NDArray[np.bool_]:
         """For each step of the week, whether it occurs."""
-        is_open = np.ones(_WEEK // self.duration, dtype=bool)
+        is_open = np.ones(WEEK // self.duration, dtype=bool)
         for start, stop in self.closed:
             is_open[start:stop] = False
         return is_open
@@ -254,34 +232,10 @@ class Clock:
         cls, times: pd.DatetimeIndex, follows: NDArray[np.bool_], freq: str | None
     ) -> Iterator[Self]:
         zone = None if times.tz is None else zone_name(times.tz)
-        for name in [freq] if freq else _likely_frequencies(times.tz_localize(None), follows):
-            daily = cls(name, zone, True, []).duration >= _DAY
+        for name in [freq] if freq else likely_frequencies(times.tz_localize(None), follows):
+            daily = cls(name, zone, True, []).duration >= DAY
             for wall in [daily] if zone is None else [daily, not daily]:
                 yield cls(name, zone, wall, [])
-
-
-def _likely_frequencies(times: pd.DatetimeIndex, follows: NDArray[np.bool_]) -> list[str]:
-    gaps = np.diff(times.to_numpy())[follows]
-    step = pd.Timedelta(_commonest(np.abs(gaps[gaps != np.timedelta64(0)])))
-    if step % _DAY:
-        return [to_offset(step).freqstr]
-    if step == _DAY and times.day_of_week.max() < 5 and times.max() - times.min() > 2 * _WEEK:
-        return ["B"]
-    months = round(12 * step / _YEAR)
-    if not months or abs(step - months * _YEAR / 12) > 4 * _DAY:
-        return [f"{step.days}D"]
-    anchors = ["ME", "MS"] if times.is_month_end.all() else ["MS", "BME", "BMS"]
-    return [*(f"{months}{anchor}" for anchor in anchors), f"{step.days}D"]
-
-
-def _commonest(values: NDArray[Any]) -> Any:
-    distinct, counts = np.unique(values, return_counts=True)
-    return distinct[counts.argmax()]
-
-
-def _is_fixed(offset: Any) -> bool:
-    """Whether all its steps are equally long."""
-    return isinstance(offset, pd.offsets.Tick | pd.offsets.Day)
 
 
 def _kind(dated: bool, zone: Any) -> str:

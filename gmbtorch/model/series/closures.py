@@ -30,6 +30,13 @@ def find_closures(steps: Integers, has_row: Mask, per_day: int) -> Mask:
     return closed
 
 
+def outside_business_hours(seen: Integers, per_day: int) -> Mask:
+    """`[7 * per_day]`: the hours of the day, and the days of the weekend, with no step `seen`."""
+    days, hours = np.divmod(np.arange(7 * per_day), per_day)
+    seen_days, seen_hours = np.divmod(seen % (7 * per_day), per_day)
+    return ~np.isin(hours, seen_hours) | ((days >= 5) & ~np.isin(days, seen_days))
+
+
 def _never_seen(groups: Integers, cycles: Integers, has_row: Mask) -> pd.Index:
     """The groups of steps that lack a row in so many cycles that chance cannot explain it."""
     seen = pd.Series(has_row).groupby([groups, cycles]).any().groupby(level=0)

@@ -16,11 +16,10 @@ from gmbtorch.model.features import NumberEncoder, TableEncoder
 from gmbtorch.model.levels import factorize_levels, find_levels
 from gmbtorch.model.markers import mask_markers
 from gmbtorch.model.series import gaps
-from gmbtorch.model.series.clock import Clock, Integers, Placement
+from gmbtorch.model.series.clock import Clock
 from gmbtorch.model.series.frames import Layout, Long, name_series
+from gmbtorch.model.series.placing import place_rows, refuse_too_many_slots, with_zeros
 
-_MOST_SLOTS = 200_000_000
-_MOST_SLOTS_PER_ROW = 50
 _ROLES = ("static", "past", "future")
 
 Absent = Literal["zero", "missing"] | None
@@ -115,9 +114,9 @@ class PanelEncoder:
         for role in _ROLES:
             getattr(self, role).check_levels(covariates)
         grid = self.clock.grid(rows.times)
-        placement = self._place(rows, grid)
+        placement = place_rows(rows, self.clock, grid)
         if absent == "zero":
-            return self._with_zeros(rows, grid, placement)
+            return with_zeros(rows, self.layout, self.clock, grid, placement)
         if not (np.diff(placement.ticks)[rows.follows] > 1).any():
             return rows
         gaps.refuse_coarser_series(rows, placement.ticks, self.clock.freq)
@@ -129,9 +128,9 @@ class PanelEncoder:
 
     def __call__(self, rows: Long, ahead: int) -> Panel:
         grid, firsts = self.clock.grid(rows.times, ahead), rows.firsts
-        ticks, lags, *_ = self._place(rows, grid)
+        ticks, lags, *_ = place_rows(rows, self.clock, grid)
         lengths = np.maximum.reduceat(ticks, firsts) - ticks[firsts] + 1
-        self._refuse_too_many_slots(rows, lengths)
+        refuse_too_many_slots(rows, lengths, self.clock)
         ends = (lengths + ahead).cumsum()
         starts = ends - lengths - ahead
         shifts = ticks[firsts] - starts
@@ -206,59 +205,6 @@ class PanelEncoder:
     def from_config(cls, config: dict[str, Any]) -> Self:
         encoders = [TableEncoder.from_config(config[role]) for role in _ROLES]
         return cls(Layout(**config["layout"]), Clock(**config["clock"]), *encoders)
-
-    def _place(self, rows: Long, grid: pd.Index) -> Placement:
-        """Where the rows lie on the grid, if they all do."""
-        placement = self.clock.place(rows.times, rows.follows, grid)
-        if placement.closed.any():
-            row = int(placement.closed.argmax())
-            raise ValueError(
-                f"{name_series(rows.ids, rows.series[row])} has a row at {rows.times[row]}, a time "
-                "of the week at which training had none: drop it, or fit on rows that include it"
-            )
-        if placement.strays.any():
-            row = int(placement.strays.argmax())
-            raise ValueError(
-                f"{name_series(rows.ids, rows.series[row])} goes from {rows.times[row]} to "
-                f"{rows.times[row + 1]}, which is no whole number of steps of {self.clock.freq}: "
-                "resample it, or fit with another freq"
-            )
-        return placement
-
-    def _refuse_too_many_slots(self, rows: Long, lengths: Integers) -> None:
-        if lengths.sum() > max(_MOST_SLOTS, _MOST_SLOTS_PER_ROW * len(rows.times)):
-            raise ValueError(
-                f"{len(rows.times)} rows are spread over {lengths.sum()} steps of "
-                f"{self.clock.freq}: check the times of {name_series(rows.ids, lengths.argmax())}, "
-                "or set freq"
-            )
-
-    def _with_zeros(self, rows: Long, grid: pd.Index, placement: Placement) -> Long:
-        """With a zero at each absent step, from a series' first row to the frame's last step."""
-        layout, first_ticks = self.layout, placement.ticks[rows.firsts]
-        lengths = placement.ticks.max() - first_ticks + 1
-        self._refuse_too_many_slots(rows, lengths)
-        series = np.repeat(np.arange(len(lengths)), lengths)
-        shifts = first_ticks - (lengths.cumsum() - lengths)
-        steps = grid[np.arange(len(series)) + shifts[series]]
-        plain = self.clock.lagged(steps, placement.lags[series])
-        times = self.clock.restore(plain, getattr(rows.times, "tz", None))
-
-        is_given = np.zeros(len(series), dtype=bool)
-        is_given[placement.ticks - shifts[rows.series]] = True
-        if layout.future and not is_given.all():
-            # Any stand-in would tell the learner which steps are zeros, but only in training.
-            row = int(is_given.argmin())
-            raise ValueError(
-                f"{name_series(rows.ids, series[row])} has no row at {times[row]}, so its "
-                f"{layout.future} are unknown there: add such rows, with a zero and the covariates"
-            )
-        latest_row = is_given.cumsum() - 1
-        table = rows.table.iloc[latest_row].reset_index(drop=True)
-        table[layout.target] = np.where(is_given, layout.read_target(table), 0)
-        for name in layout.past:
-            table[name] = table[name].where(is_given)
-        return Long(rows.ids, series, times, table)
 
     def _static_table(self, rows: Long) -> pd.DataFrame:
         if not self.layout.static:

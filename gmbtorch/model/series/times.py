@@ -7,15 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gmbtorch.model.columns import (
-    UTC_OFFSET,
-    as_dates,
-    as_numbers,
-    as_text,
-    kind_of,
-    name_key,
-    refuse_values,
-)
+from gmbtorch.model.columns import UTC_OFFSET, as_dates, as_numbers, as_text, kind_of, refuse_values
+from gmbtorch.model.names import name_key
 from gmbtorch.model.series.packed_times import unpack_times
 
 # The parts of a time, largest first: how their columns are named, and their range.
