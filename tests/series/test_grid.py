@@ -103,6 +103,11 @@ def test_steps_that_never_occur_are_not_forecast(freq, is_open, zone, given_freq
     assert found == times[n_past : n_past + 12].tolist()
 
 
+def test_two_working_weeks_show_the_weekend():
+    times = pd.date_range("2024-01-01", "2024-01-13", freq="h")
+    assert next_times(times[office_hours(times)], 1) == [pd.Timestamp("2024-01-15 09:00")]
+
+
 def test_closed_steps_shape_the_seasons_survive_saving_and_refuse_a_row(tmp_path):
     frame = waves(2, 24 * 28, freq="h")
     open_rows = frame[office_hours(pd.DatetimeIndex(frame.ds))]

@@ -27,6 +27,11 @@ def find_closures(steps: Integers, has_row: Mask, per_day: int) -> Mask:
         is_open = ~closed[steps % per_week]
         groups, cycles = pattern[steps[is_open] % per_week], steps[is_open] // cycle
         closed |= np.isin(pattern, _never_seen(groups, cycles, has_row[is_open]))
+    # Where there are opening hours, one empty weekend is enough to show a working week.
+    is_weekend = week // per_day >= 5
+    weekend_rows = has_row[is_weekend[steps % per_week]]
+    if closed.any() and len(weekend_rows) and not weekend_rows.any():
+        closed |= is_weekend
     return closed
 
 
