@@ -20,7 +20,7 @@ def rivals(default, X, y, X_test):
     equal = type(default)(**tuned | {"shrinkage": 0}).fit(X, y)
     yield "median", equal, equal.predict_points(X_test)
     ensemble = equal.ensemble_.cpu()
-    mean = torch.from_numpy(equal.predict_members(X_test)).mean(1)
+    mean = ensemble.member_points(torch.from_numpy(equal.encoder_(X_test))).mean(1)
     yield "mean", equal, mean
     yield "calibrated mean", equal, ensemble.calibrate(mean)
 

@@ -133,7 +133,7 @@ def _usable(features: pd.DataFrame, recipe: Namespace) -> pd.DataFrame:
     is_empty = np.array(is_blank(features).all(axis=0))
     unused = {
         "they are empty": features.columns[is_empty].tolist(),
-        "they number the rows": [
+        "they only index the rows": [
             name
             for name in features.columns[~is_empty]
             if (_ROW_NUMBERS.fullmatch(name) or name in _index_columns(features))

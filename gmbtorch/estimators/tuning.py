@@ -14,6 +14,7 @@ from gmbtorch.training.data import default_batch_size, default_steps
 _LEAST_PILOT_ROWS = 100
 _AMPLE_ROWS = 2000
 _WIDE_TABLE = 50
+_ROWS_PER_RARE_ROW = 10
 _BANDWIDTHS = 0.1, 5.0
 # Shares of the variation that a pilot leaves unexplained.
 _NOISE_FREE, _LOW_NOISE = 0.002, 0.08
@@ -76,6 +77,8 @@ def tune(
     `screen` names the promising features, from the rows that pilots train on.
     """
     preset, factory = PRESETS[given.preset], given.blueprint().factory
+    if target.is_mostly_one_value:
+        given = _for_rare_outcomes(given, preset, len(x), 1 - target.atom_share)
     options = _sized(given, preset, x)
     if not (preset.pilots and factory in NETWORKS and len(x) >= _LEAST_PILOT_ROWS):
         return (_LIGHT if len(x) >= _AMPLE_ROWS else _MEDIUM).apply(options)
@@ -103,6 +106,17 @@ def tune(
         if longer.unexplained < best.unexplained / _LONGER:
             return exact.filled(shrinkage=1.5, start="warm", monitor="tail")
     return best.options.filled(shrinkage=0.25) if best.unexplained < _LOW_NOISE else best.options
+
+
+def _for_rare_outcomes(
+    options: EstimatorOptions, preset: Preset, n_rows: int, rare_share: float
+) -> EstimatorOptions:
+    """For a target that is mostly one value, as claims are zero."""
+    # The few other rows hold the information, and more steps would only memorise them.
+    informative_rows = round(n_rows * min(1, _ROWS_PER_RARE_ROW * rare_share))
+    options = options.filled(steps_per_round=round(preset.effort * default_steps(informative_rows)))
+    # Every member misses those rows, so each round of reweighting would raise their rate.
+    return options.filled(shrinkage=0.0) if options.epsilon == "auto" else options
 
 
 def _sized(options: EstimatorOptions, preset: Preset, x: Tensor) -> EstimatorOptions:

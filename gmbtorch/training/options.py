@@ -56,7 +56,8 @@ class BoostingOptions:
         patience: Stop after this many rounds without a better prefix. None never does.
         holdout: The share of rows that a fresh member leaves out, to stop its own training on.
         calibrate: Sharpen or widen the median's densities, to fit rows that it did not train on.
-            Never with `gamma`, whose guarantee is for the median itself.
+            Never with `gamma`, whose guarantee is for the median itself, nor for outcomes that are
+            mostly one value.
         random_state: The seed, or a NumPy generator to draw it from. None draws one from torch's
             global generator.
     """
@@ -93,6 +94,8 @@ class BoostingOptions:
         alpha = alpha if self.alpha == "auto" else float(self.alpha)
         if self.gamma and math.isinf(Claim(geometry, target.d, False, 1, alpha, self.gamma).beta()):
             raise ValueError(f"alpha - gamma / 2 must be above 0.5, got {alpha} and {self.gamma}")
+        # Sharpness scales the odds of rare outcomes, so a few held-out ones would decide the mean.
+        can_calibrate = target.is_density and not target.is_mostly_one_value
         return Resolved(
             DEFAULT_ROUNDS if self.n_rounds == "auto" else self.n_rounds,
             geometry,
@@ -101,7 +104,7 @@ class BoostingOptions:
             shrinkage if self.shrinkage == "auto" else float(self.shrinkage),
             monitor if self.monitor == "auto" else self.monitor,
             self.patience,
-            self.calibrate and target.is_density and geometry != "vote" and not self.gamma,
+            self.calibrate and can_calibrate and geometry != "vote" and not self.gamma,
         )
 
     def draw_seed(self) -> int:

@@ -124,11 +124,11 @@ def test_a_table_too_wide_for_embeddings():
     assert fit(X, X[:, 0]).score(X, X[:, 0]) > 0.8
 
 
-def test_very_rare_amounts_keep_their_total_before_calibration():
+def test_very_rare_amounts_keep_their_total():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(10_000, 4))
     y = (rng.random(10_000) < 0.009 * np.exp(0.5 * X[:, 0])) * rng.exponential(1000, 10_000)
-    model = gmb.GeoMedRegressor(preset="fast", calibrate=False, random_state=0).fit(X, y)
+    model = gmb.GeoMedRegressor(preset="fast", random_state=0).fit(X, y)
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
 
 
@@ -154,4 +154,4 @@ def test_rare_amounts_keep_their_mean():
     X = rng.normal(size=(3000, 4))
     y = (rng.random(3000) < 1 / (1 + np.exp(2.5 - X[:, 0]))) * rng.exponential(100, 3000)
     model = gmb.GeoMedRegressor(preset="fast", n_rounds=6, random_state=0).fit(X, y)
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.3)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)

@@ -22,6 +22,7 @@ class Target(nn.Module, ABC):
         can_be_exact: Whether a good enough learner could put its point on the truth.
         one_hot: Whether `y` is one value a row, and so a corner of the simplex.
         is_density: Whether points are probabilities, which `sharpen` can calibrate.
+        atom_share: The share of the rows on the largest point mass, such as zero among claims.
         d: The points' dimension.
         out_features: How many numbers a learner must give for each input.
         rows_per_input: How many rows, each with its own point and weight, those numbers hold.
@@ -36,6 +37,12 @@ class Target(nn.Module, ABC):
     d: int
     out_features: int
     rows_per_input = 1
+    atom_share = 0.0
+
+    @property
+    def is_mostly_one_value(self) -> bool:
+        """Whether the other outcomes are rare, which calls for care with their rate."""
+        return self.atom_share >= 0.8
 
     @abstractmethod
     def forward(self, raw: Tensor) -> Tensor:

@@ -119,6 +119,7 @@ class Outcomes(Ordered):
         self.register_buffer("shapes", shapes.float(), persistent=False)
         gaps = pad(self.bins.laws.mean_minus(self.bins.laws.anchor[0]).diff(), (0, 1))
         self.register_buffer("gaps", (gaps / (gaps.sum() or 1)).float(), persistent=False)
+        self.atom_share = float((mass * self.bins.is_atom).max())
         self.d, self.out_features = len(mass), 2 + len(shapes)
 
     @classmethod
