@@ -82,7 +82,7 @@ def test_the_chain_holds_for_calibrated_predictions(kind, geometry, sharpness, m
 
 @pytest.mark.parametrize("surrogate", SURROGATES)
 def test_the_chain_holds_with_capped_surrogate_costs(surrogate):
-    options = {"epsilon": 0.45, "alpha": 0.55, "reweighting": "surrogate", "surrogate": surrogate}
+    options = {"epsilon": 0.35, "alpha": 0.55, "reweighting": "surrogate", "surrogate": surrogate}
     check_every_prefix(
         *run("distributions", **options),
         lambda *a: SURROGATES[surrogate](*map(torch.tensor, a)).clamp_max(1).numpy(),

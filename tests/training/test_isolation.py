@@ -21,6 +21,7 @@ from support import QUICK, Interrupt, Tiny, boost, line, python, waves
 from torch import nn
 
 import gmbtorch as gmb
+from gmbtorch.training.validation import Evidence
 
 X, Y = line()
 SMALL = QUICK | {"n_rounds": 2, "steps_per_round": 10}
@@ -67,7 +68,9 @@ def test_the_callback_refuses_the_checkpoint_of_another_learner(tmp_path):
         boost(learner=partial(Tiny, activation=nn.GELU), ckpt_path=tmp_path / "last.ckpt")
 
 
-def test_more_rounds_never_repeat_a_member_that_was_pruned(tmp_path):
+def test_more_rounds_never_repeat_a_member_that_was_pruned(tmp_path, monkeypatch):
+    # Each further member scores worse, so only the first three are kept.
+    monkeypatch.setattr(Evidence, "score", lambda _, n_members: float(n_members))
     trained = []
 
     class Noting(Callback):
@@ -77,7 +80,7 @@ def test_more_rounds_never_repeat_a_member_that_was_pruned(tmp_path):
 
     options = SMALL | {"n_rounds": 8, "patience": None, "shrinkage": 3.0, "learner": Tiny}
     model = gmb.GeoMedRegressor(**options).fit(X, Y, callbacks=[Noting()])
-    assert len(model.ensemble_.members) < 8
+    assert len(model.ensemble_.members) == 3
     for _ in range(2):
         model.save(tmp_path)
         model = gmb.load(tmp_path, learner=Tiny).fit(X, Y, more_rounds=2, callbacks=[Noting()])
