@@ -23,10 +23,12 @@ from gmbtorch.training.rounds import NoUsableMemberError
 # Column names and paths are the user's text, not markup.
 console = Console(markup=False, highlight=False, emoji=False)
 
-_NUMBER_HINT = (
-    "Set --read.decimal, --read.thousands or --read.missing, or --read.skip if that is the header, "
-    "or remove any unit; or, in training, name the column in --categorical or --drop"
-)
+_OR_NO_PARSING = "; or, in training, name the column in --categorical or --drop"
+_READ_HINTS = {
+    "a number": "Set --read.decimal, --read.thousands or --read.missing, or --read.skip if that is "
+    f"the header, or remove any unit{_OR_NO_PARSING}",
+    "a date": f"Set --read.date_format or --read.missing{_OR_NO_PARSING}",
+}
 
 Command = Callable[[Sequence[str] | None], None]
 
@@ -94,8 +96,8 @@ def _print_warning(message: Warning | str, *_: Any, printed: set[str], **__: Any
 def _explain(error: Exception) -> str | None:
     """An expected error in the terms of the command line; None for a fault in code."""
     if isinstance(error, UnreadableValueError):
-        hint = "Set --read.date_format or --read.missing" if "date" in error.expected else ""
-        return f"{error}. {_NUMBER_HINT if error.expected == 'a number' else hint}"
+        hints = [hint for kind, hint in _READ_HINTS.items() if error.expected.startswith(kind)]
+        return ". ".join([str(error), *hints])
     if isinstance(error, SuspectMarkerError):
         return (
             f"{error.finding}. If it marks a missing value, set --read.missing {error.marker}; "
