@@ -97,6 +97,7 @@ def _saved_like(wanted: BoostedEstimator, out: Path) -> Any:
     saved = load(out, learner=None if wanted.blueprint().built_in else wanted.blueprint().factory)
     if type(saved) is not type(wanted):
         raise ValueError(f"the model in {out} is a {type(saved).__name__}, and not this recipe's")
+    # A forecaster keeps its own rule for absent rows, unless the recipe names one.
     free = {"n_rounds"} if getattr(wanted, "absent", None) else {"n_rounds", "absent"}
     if changed := sorted(wanted.changes_from(saved).keys() - free):
         raise ValueError(f"--more_rounds needs the saved run's options, but {changed[0]} differs")

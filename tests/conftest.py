@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import QUICK, forecaster, waves
+from support import QUICK, forecaster, line, waves
 
 import gmbtorch as gmb
 from gmbtorch.commands.datasets import shops
@@ -31,6 +31,13 @@ def _gpu_on_request(request, monkeypatch, _cpu_by_default):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def in_a_folder_with_line_csv(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = line()
+    pd.DataFrame(X, columns=[*"abc"]).assign(y=y).to_csv("line.csv", index=False)
 
 
 @pytest.fixture(scope="session")

@@ -139,10 +139,15 @@ def without_arrow_types(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def zone_offset(zone: Any) -> str:
+    """The zone's offset from UTC in January, such as "+01:00"."""
+    return pd.Timestamp("2000-01-01", tz=zone).isoformat()[-6:]
+
+
 def zone_name(zone: Any) -> str:
     """A name that pandas reads back as this time zone, or "" if it has none."""
     if zone.utcoffset(None) is not None:  # Its offset never changes.
-        return pd.Timestamp("2000-01-01", tz=zone).isoformat()[-6:]
+        return zone_offset(zone)
     # The standard library and pytz print the name, and dateutil the path of the zone's file.
     name = re.fullmatch(r"(?:tzfile\(.*zoneinfo/)?([-+/\w]+)(?:'\))?", str(zone))
     return name[1] if name else ""

@@ -24,10 +24,9 @@ def check_learner(
 
     >>> check_learner(torch.nn.Linear)
     """
-    sizes = {"in_features": input_shape[-1], "out_features": out_features}
-    blueprint = Blueprint.of(learner, **arguments | sizes)
     with torch.random.fork_rng(devices=[]):
         x = torch.randn(6, *input_shape, device="cpu")
+        blueprint = Blueprint.of(learner, **arguments).sized(x, out_features)
         blueprint.check(x)
         module = blueprint.build(x)
         if not fits_itself(module):

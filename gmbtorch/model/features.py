@@ -11,7 +11,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gmbtorch.model.columns import Kind, as_dates, as_matrix, as_numbers, kind_of, zone_name
+from gmbtorch.model.columns import (
+    Kind,
+    as_dates,
+    as_matrix,
+    as_numbers,
+    kind_of,
+    zone_name,
+    zone_offset,
+)
 from gmbtorch.model.levels import factorize_levels, find_levels, level_names
 
 Matrix = NDArray[np.floating]
@@ -147,7 +155,7 @@ class DateEncoder:
         zone = None
         if (tz := getattr(column.dtype, "tz", None)) is not None:
             # A zone that has no name to save is kept as its offset.
-            zone = zone_name(tz) or pd.Timestamp("2000-01-01", tz=tz).isoformat()[-6:]
+            zone = zone_name(tz) or zone_offset(tz)
         seconds = _seconds(column, zone)
         span = seconds.max() - seconds.min()
         periods = [p for p in _PERIODS if span >= p / 2 and (seconds % p).nunique() > 1]

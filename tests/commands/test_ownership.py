@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from lightning import Callback
-from support import line, run
+from support import run
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
@@ -18,11 +18,7 @@ OPTIONS = "--target y --preset fast --n_rounds 2 --steps_per_round 10"
 TRAIN = f"--data line.csv {OPTIONS}"
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder_with_data(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    X, y = line()
-    pd.DataFrame(X, columns=[*"abc"]).assign(y=y).to_csv("line.csv", index=False)
+pytestmark = pytest.mark.usefixtures("in_a_folder_with_line_csv")
 
 
 def contents(folder):
@@ -146,7 +142,7 @@ def test_one_slurm_task_saves_whatever_its_number(monkeypatch):
 
 class TestOutputs:
     @pytest.fixture(autouse=True)
-    def _with_a_model(self, regressor, shop):
+    def _with_a_model(self, in_a_folder_with_line_csv, regressor, shop):
         regressor.save("run")
         shop[0].assign(y=shop[1]).to_csv("shop.csv", index=False)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gmbtorch.recipes import digits_cnn
-from support import Tiny, line, run
+from support import Tiny, run
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
@@ -21,15 +21,11 @@ TRAIN = "--data line.csv --target y --preset fast --n_rounds 3 --steps_per_round
 STOP = """--callbacks [{"class_path":"support.Interrupt","init_args":{"in_round":%d}}]"""
 
 
+pytestmark = pytest.mark.usefixtures("in_a_folder_with_line_csv")
+
+
 def model_bytes(folder):
     return Path(folder, "model.safetensors").read_bytes()
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder_with_data(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    X, y = line()
-    pd.DataFrame(X, columns=[*"abc"]).assign(y=y).to_csv("line.csv", index=False)
 
 
 class Page(HTMLParser):
