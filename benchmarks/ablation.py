@@ -9,7 +9,7 @@ from protocol import add_arguments, splits
 from report import logged, print_table
 
 import gmbtorch as gmb
-from gmbtorch.commands.datasets import queue
+from gmbtorch.datasets import queue
 
 
 def rivals(default, X, y, X_test):

@@ -12,7 +12,7 @@ from report import print_table
 from torch.utils.data import TensorDataset
 
 import gmbtorch as gmb
-from gmbtorch.commands.datasets import queue
+from gmbtorch.datasets import queue
 
 
 def queue_task(n_rows, seed=0):
@@ -77,7 +77,7 @@ def robustness():
         certificate, ensemble = model.certificate_, model.ensemble_
         members, divergence = (
             torch.from_numpy(model.predict_members(X)).double(),
-            ensemble.space.divergence,
+            ensemble.geometry.divergence,
         )
         hits = divergence(truth[:, None], members) <= certificate.epsilon
         certified = hits.double() @ ensemble.votes.cpu() > certificate.alpha
@@ -117,7 +117,7 @@ def conformal(resamples=200):
 
     def in_radius(model, X, y):
         truth = model.ensemble_.target.encode(torch.tensor(y))
-        errors = model.ensemble_.space.divergence(truth, model.predict_points(X))
+        errors = model.ensemble_.geometry.divergence(truth, model.predict_points(X))
         return errors.numpy() <= model.predict_radius()
 
     rows = []

@@ -15,8 +15,8 @@ from protocol import LEVELS
 from report import best_seconds, logged, print_table
 
 import gmbtorch as gmb
+from gmbtorch.boosting.soap import Soap
 from gmbtorch.training.data import default_steps
-from gmbtorch.training.soap import Soap
 
 
 def timed(function):
@@ -34,7 +34,7 @@ def bare_loop(model, X, y, device):
         for rows in torch.randint(len(x), (steps, tuned["batch_size"]), device=device):
             optimizer.zero_grad()
             points = ensemble.target(learner(x[rows]))
-            ensemble.target.log_loss(points, y[rows], ensemble.space).backward()
+            ensemble.target.log_loss(points, y[rows], ensemble.geometry).backward()
             optimizer.step()
 
 

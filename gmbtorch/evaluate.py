@@ -11,11 +11,11 @@ from jsonargparse import Namespace
 from gmbtorch.commands.console import brief_errors, print_scores
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
 from gmbtorch.commands.tables import require_columns
+from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.inputs import Sample
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.files import replacing
+from gmbtorch.utils.files import atomic_write
 
 _TEST_WINDOWS = 14
 
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     options, model = parse_with_model(parser, argv, series_only=["n_windows"])
     json_file, report_file = output_paths(options, "json", "report")
 
-    from gmbtorch.commands import assessment, report  # Slow imports, which --help can skip.
+    from gmbtorch.evaluation import assessment, report  # Slow imports, which --help can skip.
 
     document: dict[str, Any] = {}
     if isinstance(model, GeoMedForecaster):
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     if json_file:
         document = {"rows": results.n_rows, "scores": _plain(results.scores), **document}
-        with replacing(json_file) as scratch:
+        with atomic_write(json_file) as scratch:
             scratch.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     if report_file:
         report.write_report(report_file, Path(options.data).name, model, results)

@@ -11,12 +11,12 @@ from gmbtorch.commands.console import brief_errors, console
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
 from gmbtorch.commands.tables import require_columns, write_table
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
+from gmbtorch.data.table.names import match_names
 from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.files import is_stream, replacing
-from gmbtorch.model.names import match_names
+from gmbtorch.utils.files import atomic_write, is_stream
 
 
 @brief_errors
@@ -65,7 +65,7 @@ def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.D
 def _forecast_series(
     model: GeoMedForecaster, options: Namespace, plot: Path | None
 ) -> pd.DataFrame:
-    if set(options.keep) - {model.id_column, model.encoder_.layout.time}:
+    if set(options.keep) - {model.id_column, model.encoder_.roles.time}:
         raise ValueError("--keep is for tables: forecasts of series have their id and time")
     (history,) = read_for(model, options.data, options)
     (future,) = read_for(model, options.future, options) if options.future else [None]
@@ -73,7 +73,7 @@ def _forecast_series(
     if plot:
         from gmbtorch.plots import fan_chart  # A slow import.
 
-        with replacing(plot) as scratch:
+        with atomic_write(plot) as scratch:
             fan_chart(model, history, future).savefig(scratch)
     return forecasts[forecasts.index % model.horizon < (options.horizon or model.horizon)]
 

@@ -16,9 +16,9 @@ from gmbtorch.commands.run_folder import RunFolder
 from gmbtorch.commands.tables import write_table
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.loading import load
-from gmbtorch.model.files import remove_scratch
-from gmbtorch.model.targets import Steps
+from gmbtorch.targets import Steps
 from gmbtorch.training.launch import is_first_process
+from gmbtorch.utils.files import remove_scratch
 
 Job = TableJob | SeriesJob
 
@@ -84,7 +84,7 @@ def _save(job: Job, config: str, folder: RunFolder) -> None:
 
 
 def _write_scores(job: Job, folder: Path, name: str) -> None:
-    from gmbtorch.commands.report import write_report
+    from gmbtorch.evaluation.report import write_report
 
     if results := job.assess():
         write_table(results.scores.reset_index(names="score"), folder / "scores.csv")

@@ -5,7 +5,7 @@ import torch
 from support import QUICK, forecaster, line, waves
 
 import gmbtorch as gmb
-from gmbtorch.commands.datasets import shops
+from gmbtorch.datasets import shops
 
 
 @pytest.fixture(autouse=True, scope="session")

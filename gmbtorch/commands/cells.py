@@ -15,7 +15,7 @@ from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
 from gmbtorch.commands.read_options import IsText, ReadOptions
-from gmbtorch.model.columns import UTC_OFFSET, as_text, kind_of, parse_numbers, refuse_values
+from gmbtorch.data.table.columns import UTC_OFFSET, as_text, kind_of, parse_numbers, refuse_values
 
 _TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _DAY_OR_MONTH = r"(?:0?[1-9]|[12]\d|3[01])"

@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 from typing import Any
 
-from gmbtorch.model.learners import LEARNERS
+from gmbtorch.learners import LEARNERS
 
 
 def find_learner(name: str | None) -> Any:

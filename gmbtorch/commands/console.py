@@ -14,11 +14,11 @@ from jsonargparse import ArgumentParser
 from rich.console import Console
 from rich.table import Table
 
+from gmbtorch.boosting.booster import NoUsableMemberError
 from gmbtorch.commands.read_options import ReadOptions
-from gmbtorch.model.columns import UnreadableValueError
-from gmbtorch.model.features import NewLevelsWarning
-from gmbtorch.model.markers import SuspectMarkerError
-from gmbtorch.training.rounds import NoUsableMemberError
+from gmbtorch.data.table.columns import UnreadableValueError
+from gmbtorch.data.table.features import NewLevelsWarning
+from gmbtorch.data.table.markers import SuspectMarkerError
 
 # Column names and paths are the user's text, not markup.
 console = Console(markup=False, highlight=False, emoji=False)

@@ -14,19 +14,19 @@ from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind, time_columns
 from gmbtorch.commands.tables import read_table, refuse_totals, require_columns
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
+from gmbtorch.data.table.columns import as_text, is_blank, kind_of, parse_numbers
+from gmbtorch.data.table.inputs import Sample, as_sample
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.inputs import Sample, as_sample
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import as_text, is_blank, kind_of, parse_numbers
-from gmbtorch.model.targets import Labels, Steps
-from gmbtorch.training.checks import check_number
+from gmbtorch.targets import Labels, Steps
+from gmbtorch.utils.checks import check_number
 
 if TYPE_CHECKING:  # It is slow to import, and --help needs none of it.
-    from gmbtorch.commands.assessment import Assessment
+    from gmbtorch.evaluation.assessment import Assessment
 
 # The readers' names for a first column without a header, which holds row numbers.
 _ROW_NUMBERS = re.compile(r"column0+|Unnamed: 0")
-_MOST_TEST_WINDOWS = 8
+_MAX_TEST_WINDOWS = 8
 
 
 class TableJob:
@@ -61,7 +61,7 @@ class TableJob:
         return self.model
 
     def assess(self) -> "Assessment | None":
-        from gmbtorch.commands.assessment import assess_table
+        from gmbtorch.evaluation.assessment import assess_table
 
         return assess_table(self.model, self.train, self.test) if len(self.test.y) else None
 
@@ -92,7 +92,7 @@ class SeriesJob:
         lengths = table.get(recipe.id_column, pd.Series(0, table.index)).value_counts()
         console.print(f"Forecasting {len(lengths)} series from {len(table)} rows")
         spare = int(recipe.test_fraction * lengths.median()) // max(recipe.horizon, 1)
-        by_default = min(spare, _MOST_TEST_WINDOWS)
+        by_default = min(spare, _MAX_TEST_WINDOWS)
         self.n_windows = by_default if recipe.n_windows is None else recipe.n_windows
 
     def fit(self, **options: Any) -> GeoMedForecaster:
@@ -108,7 +108,7 @@ class SeriesJob:
         return self.model
 
     def assess(self) -> "Assessment | None":
-        from gmbtorch.commands.assessment import assess_series
+        from gmbtorch.evaluation.assessment import assess_series
 
         return assess_series(self.backtest, self.table, self.n_windows) if self.n_windows else None
 

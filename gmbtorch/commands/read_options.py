@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from gmbtorch.training.checks import check_integer
+from gmbtorch.utils.checks import check_integer
 
 IsText = Callable[[str], bool]
 

@@ -15,13 +15,13 @@ from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
+from gmbtorch.data.table.columns import kind_of
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.loading import ESTIMATORS
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.regressor import GeoMedRegressor
+from gmbtorch.learners import LEARNERS
 from gmbtorch.maths.surrogates import SURROGATES
-from gmbtorch.model.columns import kind_of
-from gmbtorch.model.learners import LEARNERS
 
 COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
 # The options that hold the user's own names: one each, and lists of them.

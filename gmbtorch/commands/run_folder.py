@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from gmbtorch.model.files import remove_scratch, replacing
 from gmbtorch.model.storage import MODEL_FILE
+from gmbtorch.utils.files import atomic_write, remove_scratch
 
 # A run's files, each with text near its start that tells it from a user's file of the same name.
 # They are published in this order, so the model marks a finished run.
@@ -84,7 +84,7 @@ class RunFolder:
         for name in _SIGNATURES:
             remove_scratch(self.path / name)
             if (self._staging / name).exists():
-                with replacing(self.path / name) as scratch:
+                with atomic_write(self.path / name) as scratch:
                     shutil.copyfile(self._staging / name, scratch)
             else:
                 (self.path / name).unlink(missing_ok=True)

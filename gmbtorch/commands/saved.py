@@ -13,18 +13,18 @@ from gmbtorch.commands.console import new_parser
 from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.commands.run_folder import refuse_input
 from gmbtorch.commands.tables import read_chunks, refuse_totals, require_columns
+from gmbtorch.data.table.columns import parse_numbers
+from gmbtorch.data.table.features import CategoryEncoder, NewLevelsWarning
+from gmbtorch.data.table.inputs import are_numbered
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.inputs import are_numbered
 from gmbtorch.estimators.loading import load
 from gmbtorch.estimators.options import resolve_accelerator
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import parse_numbers
-from gmbtorch.model.features import CategoryEncoder, NewLevelsWarning
 from gmbtorch.model.storage import model_file
 
 _CHUNK_CELLS = 2**20
-_LEAST_CHUNK_ROWS = 2048
+_MIN_CHUNK_ROWS = 2048
 
 Model = GeoMedEstimator | GeoMedForecaster
 
@@ -88,10 +88,10 @@ def read_for(
     columns = model.encoder_.columns
     typed = {*parsed, *(name for name, column in columns.items() if column.kind != "category")}
     if isinstance(model, GeoMedForecaster):
-        layout = model.encoder_.layout
-        required = layout.time_parts or [layout.time]
-        typed |= {*required, layout.target}
-        headers = [layout.names, [layout.id, *required, *layout.future]]
+        roles = model.encoder_.roles
+        required = roles.time_parts or [roles.time]
+        typed |= {*required, roles.target}
+        headers = [roles.names, [roles.id, *required, *roles.future]]
     else:
         required = list(columns) if hasattr(model, "feature_names_in_") else []
         headers = [list(columns), [*columns, *model.target_names_]]
@@ -103,7 +103,7 @@ def read_for(
         return bool(required) and name not in typed
 
     reading = ReadOptions(**options.read)
-    for table in read_chunks(source, reading, is_text, max(n_rows, _LEAST_CHUNK_ROWS), headers):
+    for table in read_chunks(source, reading, is_text, max(n_rows, _MIN_CHUNK_ROWS), headers):
         require_columns(table, required, source)
         if not required:
             _refuse_row_as_header(table.columns.tolist(), source)

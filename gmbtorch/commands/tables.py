@@ -20,14 +20,14 @@ from gmbtorch.commands.datasets import DATASETS
 from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.text_files import TextFile
 from gmbtorch.commands.typed_files import read_parquet, read_workbook
-from gmbtorch.model.columns import is_blank
-from gmbtorch.model.files import replacing
-from gmbtorch.model.names import match_names
+from gmbtorch.data.table.columns import is_blank
+from gmbtorch.data.table.names import match_names
+from gmbtorch.utils.files import atomic_write
 
 # What a spreadsheet would run as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+$)[-+=@\t\r]")
 _DAMAGE = pa.ArrowInvalid, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, LookupError
-_LEAST_TOTALLED_ROWS = 5
+_MIN_TOTALLED_ROWS = 5
 
 Headers = Sequence[Sequence[str]]
 
@@ -76,7 +76,7 @@ def refuse_totals(table: pd.DataFrame, source: str) -> None:
     for which, row, others in ("first", values[0], values[1:]), ("last", values[-1], values[:-1]):
         is_total = np.isclose(row, others.sum(axis=0), rtol=1e-3, atol=0)
         # A sum of several values, beyond any one of them, and in several columns, is no chance.
-        is_total &= np.count_nonzero(others, axis=0) >= _LEAST_TOTALLED_ROWS
+        is_total &= np.count_nonzero(others, axis=0) >= _MIN_TOTALLED_ROWS
         is_total &= np.abs(row) > 1.5 * np.abs(others).max(axis=0, initial=0)
         if is_total.any() and is_total.sum() >= np.count_nonzero(row) / 4:
             raise ValueError(
@@ -173,7 +173,7 @@ def _without_empty_end(tables: Iterable[pd.DataFrame], path: Path) -> Iterator[p
 def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
     """A CSV file, in which text that looks like a formula is marked as text. Counts its rows."""
     n_rows = 0
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         for chunk in [table] if isinstance(table, pd.DataFrame) else table:
             chunk = chunk.rename(columns=_as_text)
             for position, (_, column) in enumerate(chunk.items()):

@@ -21,7 +21,7 @@ import pyarrow as pa
 from gmbtorch.commands.read_options import ReadOptions
 
 _SNIFFED_LINES = 100
-_MOST_TITLE_LINES = 10
+_MAX_TITLE_LINES = 10
 _BLOCK_ROWS = 4096  # Held as Python objects at one time.
 _LONGEST_CELL = 2**31 - 1
 _SNIFF = """
@@ -99,7 +99,7 @@ class TextFile:
         """Say which lines are skipped. Refuse to skip any that could be rows of the table."""
         title = [text for line in lines if (text := line.strip().rstrip(self.delimiter))]
         with_cells = [line for line in title if self.delimiter in line]
-        if len(title) > _MOST_TITLE_LINES or len(with_cells) > 1:
+        if len(title) > _MAX_TITLE_LINES or len(with_cells) > 1:
             raise ValueError(
                 f"the first {len(lines)} lines of {self.path} have fewer fields than the others: "
                 f"set --read.skip {len(lines)} if they are a title, or else give all the rows the "

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gmbtorch.model.levels import level_name, numeric_key
-from gmbtorch.model.series.anchors import by_phase, latest_known
-from gmbtorch.model.series.frames import as_instants
-from gmbtorch.model.series.panel import Panel
-from gmbtorch.model.series.windows import Windowing
+from gmbtorch.data.series.anchors import by_phase, latest_known
+from gmbtorch.data.series.frames import as_instants
+from gmbtorch.data.series.panel import Panel
+from gmbtorch.data.series.windows import Windowing
+from gmbtorch.data.table.levels import level_name, numeric_key
 
 if TYPE_CHECKING:
     from gmbtorch.estimators.forecaster import GeoMedForecaster
@@ -65,14 +65,14 @@ class Backtest:
         return repr(self.scores)
 
 
-class Seen(NamedTuple):
+class TrainingCutoffs(NamedTuple):
     """How far training saw each series: hashes of the ids `[S]`, and their last `times` `[S]`."""
 
     ids: Tensor
     times: Tensor
 
     @classmethod
-    def of(cls, panel: Panel) -> "Seen":
+    def of(cls, panel: Panel) -> "TrainingCutoffs":
         lasts = (panel.known_stops() - 1).maximum(panel.starts)
         return cls(torch.tensor(_hashes(panel, numeric_key), device="cpu"), _instants(panel, lasts))
 
@@ -119,7 +119,7 @@ def score_windows(
     steps = np.tile(np.arange(1, windowing.horizon + 1), len(y))
     terms = {name: _terms(q, y, scales).assign(step=steps) for name, q in deciles.items()}
     cutoffs = panel.times(origins - 1).repeat(windowing.horizon)
-    truth = {"cutoff": cutoffs, "ahead": steps, model.encoder_.layout.target: y.ravel()}
+    truth = {"cutoff": cutoffs, "ahead": steps, model.encoder_.roles.target: y.ravel()}
     forecasts = pd.concat([forecasts, pd.DataFrame(truth)], axis=1)
     return Backtest(forecasts, model, terms)
 

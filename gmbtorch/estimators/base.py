@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.plan import Earlier, Plan
 from gmbtorch.maths.certificate import Certificate
-from gmbtorch.model.blueprint import State, snapshot
+from gmbtorch.members.spec import State, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.files import PathLike
 from gmbtorch.model.storage import write_model
-from gmbtorch.training.checks import check_integer
+from gmbtorch.utils.checks import check_integer
+from gmbtorch.utils.files import PathLike
 
 if TYPE_CHECKING:
     from gmbtorch.estimators.running import Run

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from torch import Tensor
 
+from gmbtorch.data.table.levels import factorize_levels, find_levels, level_names
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.levels import factorize_levels, find_levels, level_names
-from gmbtorch.model.targets import Labels, Target
+from gmbtorch.targets import Labels, Target
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
+from gmbtorch.boosting.booster import NoUsableMemberError
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.plan import Plan
 from gmbtorch.estimators.running import Run, run
 from gmbtorch.estimators.screening import related
 from gmbtorch.estimators.tuning import Trial, tune
 from gmbtorch.model.calibration import calibrated_scores
-from gmbtorch.model.targets import Target
+from gmbtorch.targets import Target
 from gmbtorch.training.data import BoostingData
-from gmbtorch.training.fingerprints import digest
-from gmbtorch.training.rounds import NoUsableMemberError
+from gmbtorch.utils.serialisation import digest
 
-_LEAST_VALIDATION_ROWS = 5
-_MOST_VALIDATION_ROWS = 20_000
+_MIN_VALIDATION_ROWS = 5
+_MAX_VALIDATION_ROWS = 20_000
 _PILOT_FRACTION = 0.25
-_LEAST_PILOT_STEPS = 150
+_MIN_PILOT_STEPS = 150
 
 
 class Encoded(NamedTuple):
@@ -71,7 +71,7 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: Estimat
     assert val is not None  # Pilots only run on enough rows to split.
     steps = int(options.steps_per_round)
     brief = options.replace(
-        steps_per_round=min(steps, max(steps // 3, _LEAST_PILOT_STEPS)),
+        steps_per_round=min(steps, max(steps // 3, _MIN_PILOT_STEPS)),
         n_rounds=1,
         shrinkage=0.0,
         geometry="auto",
@@ -85,7 +85,7 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: Estimat
     x, y, weights = (tensor.to(ensemble.votes.device) for tensor in val)
     points, truth = ensemble(x), ensemble.target.encode(y).double()
     left, total = (
-        weights @ ensemble.space.divergence(truth, guess.double()).square()
+        weights @ ensemble.geometry.divergence(truth, guess.double()).square()
         for guess in (points, (weights / weights.sum()) @ truth)
     )
     scores = weights * calibrated_scores(ensemble.target, points, y, weights)
@@ -94,8 +94,8 @@ def _pilot(target: Target, train: Encoded, val: Encoded | None, options: Estimat
 
 def _split(rows: Encoded, fraction: float, seed: int) -> tuple[Encoded, Encoded | None]:
     """Training and validation rows. Too few to tell models apart are better trained on."""
-    size = min(int(fraction * len(rows.x)), _MOST_VALIDATION_ROWS)
-    if size < _LEAST_VALIDATION_ROWS:
+    size = min(int(fraction * len(rows.x)), _MAX_VALIDATION_ROWS)
+    if size < _MIN_VALIDATION_ROWS:
         return rows, None
     order = torch.from_numpy(np.random.default_rng(seed).permutation(len(rows.x)))
     train, val = (Encoded(*(t[part] for t in rows)) for part in (order[size:], order[:size]))

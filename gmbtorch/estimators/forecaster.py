@@ -13,24 +13,30 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from gmbtorch.estimators.backtest import LEVELS, Backtest, Seen, last_origins, score_windows
+from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series, tidy
+from gmbtorch.data.series.panel import Absent, Panel, PanelEncoder
+from gmbtorch.data.series.seasons import default_context, default_seasons
+from gmbtorch.data.series.windows import Windowing
+from gmbtorch.data.table.inputs import as_table, with_names_matched
+from gmbtorch.data.table.markers import refuse_marker
+from gmbtorch.distributions.binning import Bounds
+from gmbtorch.distributions.scaled import SeriesDistribution
+from gmbtorch.estimators.backtest import (
+    LEVELS,
+    Backtest,
+    TrainingCutoffs,
+    last_origins,
+    score_windows,
+)
 from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.estimators.inputs import as_table, with_names_matched
 from gmbtorch.estimators.options import Auto
-from gmbtorch.model.binning import Bounds
-from gmbtorch.model.blueprint import State
-from gmbtorch.model.files import PathLike
-from gmbtorch.model.learners import DEFAULT_SERIES_LEARNER, LearnerFactory
-from gmbtorch.model.limits import MAX_HORIZON, check_limit
-from gmbtorch.model.markers import refuse_marker
-from gmbtorch.model.series.forecast import SeriesDistribution
-from gmbtorch.model.series.frames import Layout, Long, name_series, tidy
-from gmbtorch.model.series.panel import Absent, Panel, PanelEncoder
-from gmbtorch.model.series.seasons import default_context, default_seasons
-from gmbtorch.model.series.windows import Windowing
-from gmbtorch.model.targets import Steps
-from gmbtorch.training.checks import check_choice, check_integer
-from gmbtorch.training.seeds import draw_seed
+from gmbtorch.learners import DEFAULT_SERIES_LEARNER, LearnerFactory
+from gmbtorch.members.spec import State
+from gmbtorch.targets import Steps
+from gmbtorch.utils.checks import check_choice, check_integer
+from gmbtorch.utils.files import PathLike
+from gmbtorch.utils.limits import MAX_HORIZON, check_limit
+from gmbtorch.utils.seeds import draw_seed
 
 _CHUNK_ROWS = 16_384
 
@@ -108,8 +114,12 @@ class GeoMedForecaster(BoostedEstimator):
 
         run, self.correlation_ = boost_series(self, panel, windowing, self.n_bins, plan)
         self._adopt(run)
-        self.tuned_params_ |= {"freq": encoder.clock.freq, "seasons": seasons, "context": context}
-        self.encoder_, self.windowing_, self._seen = encoder, windowing, Seen.of(panel)
+        self.tuned_params_ |= {
+            "freq": encoder.time_grid.freq,
+            "seasons": seasons,
+            "context": context,
+        }
+        self.encoder_, self.windowing_, self._seen = encoder, windowing, TrainingCutoffs.of(panel)
         return self
 
     def predict(
@@ -170,24 +180,24 @@ class GeoMedForecaster(BoostedEstimator):
         model = copy.copy(self).fit(self._before(df, n_windows), **fit_options)
         return model.backtest(df, n_windows, refit=False)
 
-    def tidy(self, frame: Any, what: str = "history") -> Long:
+    def tidy(self, frame: Any, what: str = "history") -> SortedFrame:
         """The frame's rows as the fitted model reads them: checked, merged and in order."""
         check_is_fitted(self)
         check_choice("absent", self.absent, [None, "zero", "missing"])
-        layout = self.encoder_.layout
-        rows = _tidy(frame, layout, layout.values, what, self.encoder_.clock.freq)
+        roles = self.encoder_.roles
+        rows = _tidy(frame, roles, roles.values, what, self.encoder_.time_grid.freq)
         return self.encoder_.complete(rows, self.absent)
 
-    def _fit_encoder(self, df: Any) -> tuple[PanelEncoder, Long]:
+    def _fit_encoder(self, df: Any) -> tuple[PanelEncoder, SortedFrame]:
         """The encoder for this training frame, and the frame's rows as `tidy` will read them."""
-        layout = self._layout()
-        rows = _tidy(df, layout, layout.values, "df", self.freq)
+        roles = self._layout()
+        rows = _tidy(df, roles, roles.values, "df", self.freq)
         if self.missing_values is None:
-            refuse_marker(layout.read_target(rows.table), layout.target)
-        encoder = PanelEncoder.fit(rows, layout, self.freq)
+            refuse_marker(roles.read_target(rows.table), roles.target)
+        encoder = PanelEncoder.fit(rows, roles, self.freq)
         return encoder, encoder.complete(rows, self.absent)
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> ColumnRoles:
         """The columns' roles. A ValueError names the first wrong option of a forecaster's own."""
         check_integer("horizon", self.horizon, least=1)
         check_limit("horizon", self.horizon, MAX_HORIZON)
@@ -200,7 +210,7 @@ class GeoMedForecaster(BoostedEstimator):
                 check_integer("each season", season, least=1)
         check_choice("absent", self.absent, [None, "zero", "missing"])
         times = _column_names(self.time_column)
-        return Layout(
+        return ColumnRoles(
             id=self.id_column,
             time="_".join(times),
             target=self.target_column,
@@ -223,7 +233,7 @@ class GeoMedForecaster(BoostedEstimator):
                 f"no series has rows before {n_windows} windows of {self.horizon} steps: "
                 "lower n_windows"
             )
-        return rows.take(earlier).frame(encoder.layout)
+        return rows.take(earlier).frame(encoder.roles)
 
     def _panel(self, frame: Any, what: str) -> Panel:
         rows = self.tidy(frame, what)
@@ -232,15 +242,15 @@ class GeoMedForecaster(BoostedEstimator):
     def _prepare(self, history: Any, future: Any) -> tuple[Panel, Tensor]:
         """The panel, and the origins `[S]` at its series' ends."""
         panel = self._panel(history, "history")
-        layout, windowing = self.encoder_.layout, self.windowing_
+        roles, windowing = self.encoder_.roles, self.windowing_
         if (empty := panel.count_known(panel.stops, -windowing.context) == 0).any():
             raise ValueError(
                 f"{name_series(panel.ids, int(empty.nonzero()[0]))} has no known "
-                f"{layout.target!r} in its last {windowing.context} steps"
+                f"{roles.target!r} in its last {windowing.context} steps"
             )
-        if layout.future:
+        if roles.future:
             if future is not None:
-                future = _tidy(future, layout, layout.future, "future", self.encoder_.clock.freq)
+                future = _tidy(future, roles, roles.future, "future", self.encoder_.time_grid.freq)
             self.encoder_.add_future(panel, windowing.ahead(panel.stops).flatten(), future)
         elif future is not None:
             raise ValueError("future is given, but the model has no future_covariates")
@@ -272,9 +282,9 @@ class GeoMedForecaster(BoostedEstimator):
         )
 
     def _keys(self, panel: Panel, origins: Tensor) -> pd.DataFrame:
-        layout, slots = self.encoder_.layout, self.windowing_.ahead(origins).flatten()
-        ids = {} if panel.ids is None else {layout.id: panel.ids[panel.series_at(slots).numpy()]}
-        return pd.DataFrame(ids | {layout.time: panel.times(slots)})
+        roles, slots = self.encoder_.roles, self.windowing_.ahead(origins).flatten()
+        ids = {} if panel.ids is None else {roles.id: panel.ids[panel.series_at(slots).numpy()]}
+        return pd.DataFrame(ids | {roles.time: panel.times(slots)})
 
     def _to_saved(self) -> tuple[State, dict[str, Any]]:
         tensors = {"correlation": self.correlation_.contiguous()}
@@ -287,14 +297,16 @@ class GeoMedForecaster(BoostedEstimator):
         if "absent" not in saved["params"]:  # Release 0.1 took every absent step as unknown.
             self.absent = "missing"
         self.correlation_ = tensors["correlation"].clone()
-        self._seen = Seen(*(tensors[f"seen.{name}"].clone() for name in Seen._fields))
+        self._seen = TrainingCutoffs(
+            *(tensors[f"seen.{name}"].clone() for name in TrainingCutoffs._fields)
+        )
 
 
 def _tidy(
-    frame: Any, layout: Layout, columns: list[str], what: str, freq: str | int | None
-) -> Long:
-    table = with_names_matched(as_table(frame, what), layout.names)
-    return tidy(table, layout, columns, what, freq)
+    frame: Any, roles: ColumnRoles, columns: list[str], what: str, freq: str | int | None
+) -> SortedFrame:
+    table = with_names_matched(as_table(frame, what), roles.names)
+    return tidy(table, roles, columns, what, freq)
 
 
 def _column_names(names: str | Sequence[str] | None) -> list[str]:

@@ -10,11 +10,11 @@ from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.simplex import GeoMedSimplexRegressor
 from gmbtorch.estimators.vector import GeoMedVectorRegressor
+from gmbtorch.learners import LearnerFactory
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.files import PathLike
-from gmbtorch.model.learners import LearnerFactory
 from gmbtorch.model.storage import model_file, read_model
-from gmbtorch.model.targets import Distributions, Labels, Outcomes, Steps, Vectors
+from gmbtorch.targets import Distributions, Labels, Outcomes, Steps, Vectors
+from gmbtorch.utils.files import PathLike
 
 ESTIMATORS: dict[str, type[BoostedEstimator]] = {
     Outcomes.kind: GeoMedRegressor,

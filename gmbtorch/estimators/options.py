@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from gmbtorch.model.blueprint import Blueprint, plain_values
-from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
-from gmbtorch.model.storage import to_json
-from gmbtorch.model.targets import Target
-from gmbtorch.training.checks import check_choice, check_integer, check_number
-from gmbtorch.training.options import DEFAULT_ROUNDS, BoostingOptions, Resolved
+from gmbtorch.boosting.options import DEFAULT_ROUNDS, BoostingOptions, Resolved
+from gmbtorch.learners import DEFAULT_LEARNER, LearnerFactory
+from gmbtorch.members.spec import LearnerSpec, plain_values
+from gmbtorch.targets import Target
+from gmbtorch.utils.checks import check_choice, check_integer, check_number
+from gmbtorch.utils.serialisation import to_json
 
 Auto = Literal["auto"]
 
@@ -99,8 +99,8 @@ class EstimatorOptions(BoostingOptions):
             "precision": self.precision,
         }
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint.of(self.learner, **(self.learner_args or {}))
+    def blueprint(self) -> LearnerSpec:
+        return LearnerSpec.of(self.learner, **(self.learner_args or {}))
 
     def resolve(self, target: Target) -> Resolved:
         check_choice("preset", self.preset, PRESETS)

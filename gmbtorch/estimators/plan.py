@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gmbtorch.estimators.options import EstimatorOptions
-from gmbtorch.model.blueprint import State
-from gmbtorch.model.files import PathLike
+from gmbtorch.members.spec import State
+from gmbtorch.utils.files import PathLike
 
 
 class Earlier(NamedTuple):

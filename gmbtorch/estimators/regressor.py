@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from torch import Tensor
 
+from gmbtorch.data.table.columns import as_matrix
+from gmbtorch.distributions.binned import BinnedDistribution
+from gmbtorch.distributions.binning import Bounds
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.binning import Bounds
-from gmbtorch.model.columns import as_matrix
-from gmbtorch.model.distribution import BinnedDistribution
-from gmbtorch.model.targets import Outcomes, Target
+from gmbtorch.targets import Outcomes, Target
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -6,16 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gmbtorch.boosting.fingerprints import code_fingerprint
+from gmbtorch.boosting.options import BoostingOptions
+from gmbtorch.boosting.worker import Ranks
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.plan import Plan
-from gmbtorch.model.targets import Target
+from gmbtorch.targets import Target
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData
-from gmbtorch.training.fingerprints import code_fingerprint, digest
 from gmbtorch.training.module import BoostingModule
-from gmbtorch.training.options import BoostingOptions
 from gmbtorch.training.quiet import fit_quietly
-from gmbtorch.training.ranks import Ranks
+from gmbtorch.utils.serialisation import digest
 
 
 class Run(NamedTuple):

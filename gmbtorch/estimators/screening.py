@@ -4,11 +4,11 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor
 
-from gmbtorch.model.targets import Target
+from gmbtorch.targets import Target
 
 _GROUPS = 5
 _COMPONENTS = 3
-_MOST_ROWS = 5000
+_MAX_ROWS = 5000
 
 
 def many_valued(x: Tensor) -> list[int]:
@@ -22,7 +22,7 @@ def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
 
     It is an analysis of variance: of the target's main components, over the feature's quintiles.
     """
-    stride = 1 + len(x) // _MOST_ROWS
+    stride = 1 + len(x) // _MAX_ROWS
     x, truth = x[::stride], target.encode(y[::stride]).double()
     if not target.can_be_exact:  # Bins are in order, which only their running sum shows.
         truth = truth.cumsum(1)

@@ -2,19 +2,19 @@
 
 from torch import Tensor
 
+from gmbtorch.data.series.panel import Panel
+from gmbtorch.data.series.windows import Windowing
+from gmbtorch.distributions.copula import fit_correlation
 from gmbtorch.estimators.options import PRESETS, EstimatorOptions
 from gmbtorch.estimators.plan import Plan
 from gmbtorch.estimators.running import Run, run
-from gmbtorch.model.learners import SeasonalMLP
-from gmbtorch.model.series.copula import fit_correlation
-from gmbtorch.model.series.panel import Panel
-from gmbtorch.model.series.windows import Windowing
-from gmbtorch.model.targets import Steps
+from gmbtorch.learners import SeasonalMLP
+from gmbtorch.targets import Steps
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData, default_steps
-from gmbtorch.training.fingerprints import digest
 from gmbtorch.training.rows import Rows
 from gmbtorch.training.series import WindowRows, choose_origins
+from gmbtorch.utils.serialisation import digest
 
 _SAMPLED_ROWS = 50_000
 _BATCH_WINDOWS = 64

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import as_matrix
-from gmbtorch.model.targets import Distributions, Target
+from gmbtorch.targets import Distributions, Target
 
 
 class GeoMedSimplexRegressor(GeoMedEstimator):

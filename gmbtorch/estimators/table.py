@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.estimators.inputs import (
+from gmbtorch.data.table.columns import as_matrix, as_numbers
+from gmbtorch.data.table.features import TableEncoder
+from gmbtorch.data.table.inputs import (
     Sample,
     are_numbered,
     as_sample,
@@ -20,18 +21,17 @@ from gmbtorch.estimators.inputs import (
     match_columns,
     refuse_leak,
 )
+from gmbtorch.data.table.markers import mask_markers, refuse_marker
+from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.maths.conformal import conformal_quantile
-from gmbtorch.model.blueprint import State
-from gmbtorch.model.columns import as_matrix, as_numbers
+from gmbtorch.members.spec import State
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.features import TableEncoder
-from gmbtorch.model.files import PathLike
-from gmbtorch.model.markers import mask_markers, refuse_marker
-from gmbtorch.model.targets import Labels, Target
-from gmbtorch.training.checks import check_number
+from gmbtorch.targets import Labels, Target
+from gmbtorch.utils.checks import check_number
+from gmbtorch.utils.files import PathLike
 
 _CHUNK_ROWS = 8192
-_LEAST_CONFORMAL_ROWS = 19  # The fewest that can promise 95%.
+_MIN_CONFORMAL_ROWS = 19  # The fewest that can promise 95%.
 
 
 class GeoMedEstimator(BoostedEstimator):
@@ -57,7 +57,7 @@ class GeoMedEstimator(BoostedEstimator):
     def convert_y(self, y: pd.DataFrame, target: Target) -> Tensor:
         """The values, checked, as the target takes them."""
         values = torch.from_numpy(as_matrix(y))
-        target.check(values := values[:, 0] if target.one_hot else values)
+        target.check(values := values[:, 0] if target.is_one_hot else values)
         return values
 
     def fit(
@@ -120,12 +120,12 @@ class GeoMedEstimator(BoostedEstimator):
     def conformalize(self, X: Any, y: Any) -> Self:
         """Earn a guarantee for new rows, from rows like them that `fit` has never seen."""
         points, truth, _ = self._predict_beside(X, y)
-        if len(points) < _LEAST_CONFORMAL_ROWS:
+        if len(points) < _MIN_CONFORMAL_ROWS:
             raise ValueError(
-                f"conformalize needs at least {_LEAST_CONFORMAL_ROWS} rows, got {len(points)}"
+                f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {len(points)}"
             )
         ensemble = self.ensemble_
-        self._conformal_scores = ensemble.target.nonconformity(points, truth, ensemble.space)
+        self._conformal_scores = ensemble.target.nonconformity(points, truth, ensemble.geometry)
         return self
 
     def predict_points(self, X: Any) -> Tensor:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from gmbtorch.estimators.options import PRESETS, EstimatorOptions, Preset
 from gmbtorch.estimators.screening import many_valued
-from gmbtorch.model.learners import NETWORKS, PeriodicMLP
-from gmbtorch.model.targets import Target
+from gmbtorch.learners import NETWORKS, PeriodicMLP
+from gmbtorch.targets import Target
 from gmbtorch.training.data import default_batch_size, default_steps
 
-_LEAST_PILOT_ROWS = 100
+_MIN_PILOT_ROWS = 100
 _AMPLE_ROWS = 2000
 _WIDE_TABLE = 50
 _ROWS_PER_RARE_ROW = 10
@@ -21,7 +21,7 @@ _NOISE_FREE, _LOW_NOISE = 0.002, 0.08
 _LONGER = 3  # A pilot this many times longer must leave as many times less.
 
 
-class Restraint(NamedTuple):
+class Regularisation(NamedTuple):
     """A degree of regularisation. `decay` is the weight decay times a member's steps."""
 
     learning_rate: float
@@ -38,10 +38,10 @@ class Restraint(NamedTuple):
         )
 
 
-_NONE = Restraint(0.012, 3, 0.0, 0.0)
-_LIGHT = Restraint(0.012, 200, 0.0, 0.0)
-_MEDIUM = Restraint(0.012, 250, 0.1, 0.0)
-_HEAVY = Restraint(0.004, 700, 0.3, 0.15)
+_NONE = Regularisation(0.012, 3, 0.0, 0.0)
+_LIGHT = Regularisation(0.012, 200, 0.0, 0.0)
+_MEDIUM = Regularisation(0.012, 250, 0.1, 0.0)
+_HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
 
 
 class Trial(NamedTuple):
@@ -80,7 +80,7 @@ def tune(
     if target.is_mostly_one_value:
         given = _for_rare_outcomes(given, preset, len(x), 1 - target.atom_share)
     options = _sized(given, preset, x)
-    if not (preset.pilots and factory in NETWORKS and len(x) >= _LEAST_PILOT_ROWS):
+    if not (preset.pilots and factory in NETWORKS and len(x) >= _MIN_PILOT_ROWS):
         return (_LIGHT if len(x) >= _AMPLE_ROWS else _MEDIUM).apply(options)
 
     best = pilot(_MEDIUM.apply(options))
@@ -96,7 +96,7 @@ def tune(
     # Reweighting pays where a miss is the learner's fault, and harms where it is noise.
     if options.epsilon != "auto" or options.geometry == "vote" or not target.can_be_exact:
         return best.options
-    if best.unexplained < _NOISE_FREE and not target.one_hot:
+    if best.unexplained < _NOISE_FREE and not target.is_one_hot:
         # Warm members go on where the last one stopped, so the rounds can be short and many.
         smooth = preset.learner_args | {"activation": "silu", "n_branches": 2, "depth": 4}
         brisk = Preset(3 * preset.n_rounds, 0.45 * preset.effort, False, smooth)

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
+from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.model.columns import as_matrix
-from gmbtorch.model.targets import Target, Vectors
+from gmbtorch.targets import Target, Vectors
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -100,15 +100,15 @@ class Claim(NamedTuple):
         `members` is `[n, T, d]`, `votes` `[T]` and `truth` `[n, d]`. The prediction is the
         median, or `calibrate` of it.
         """
-        space = get_geometry(self.geometry)
+        geometry = get_geometry(self.geometry)
         median, residual = geometric_median(members, votes, self.geometry, return_residual=True)
         members, median, truth = members.double(), median.double(), truth.double()
-        hits = space.divergence(truth[:, None], members) <= self.epsilon
+        hits = geometry.divergence(truth[:, None], members) <= self.epsilon
         hit_vote = hits.double() @ votes
 
         beta = torch.zeros_like(hit_vote)
-        if space.residual:
-            metric, alpha = space.metric, torch.full_like(beta, self.alpha)
+        if geometry.residual:
+            metric, alpha = geometry.metric, torch.full_like(beta, self.alpha)
             beta = betas(alpha, metric, self.d, residual=residual.double())
             # Among near-identical members, rounding leaves a large residual but a tiny radius.
             distances = get_geometry(metric).divergence(members, median[:, None])
@@ -117,8 +117,8 @@ class Claim(NamedTuple):
                 1 + disagreement_radius(distances, votes, self.alpha) / metric_epsilon
             )
             if self.geometry == "kl":
-                beta = beta * kl_factor(space.ratio_bound(self.d))
-        error = space.divergence(truth, calibrate(median) if calibrate else median)
+                beta = beta * kl_factor(geometry.ratio_bound(self.d))
+        error = geometry.divergence(truth, calibrate(median) if calibrate else median)
         if calibrate:  # The theorem ends at the median, so the radius must grow to fit.
             beta = beta.maximum(error / self.epsilon * _ROUNDING_ROOM)
         return torch.stack([error, hit_vote, beta], dim=1)

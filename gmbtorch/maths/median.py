@@ -52,7 +52,7 @@ def geometric_median(
     >>> geometric_median(torch.tensor([[0.0], [0.0], [0.0], [10.0], [20.0]]), geometry="l2")
     tensor([0.])
     """
-    space = get_geometry(geometry)
+    solver = get_geometry(geometry)
     if not (isinstance(points, Tensor) and points.is_floating_point()):
         found = points.dtype if isinstance(points, Tensor) else type(points).__name__
         raise TypeError(f"points must be a floating-point tensor, got {found}")
@@ -65,7 +65,7 @@ def geometric_median(
 
     budget = _CPU_CHUNK_ELEMENTS if points.is_cpu else _GPU_CHUNK_ELEMENTS
     # The iterative solvers make more calls, and smaller temporaries.
-    chunk_rows = max(1, budget * (2 if space.residual else 1) // (members * d))
+    chunk_rows = max(1, budget * (2 if solver.residual else 1) // (members * d))
     if points.is_cpu and len(points) > chunk_rows:
         # Once glibc has freed a block this large, it keeps each chunk's memory for the next.
         # Otherwise half the time goes on page faults.
@@ -74,11 +74,11 @@ def geometric_median(
     with torch.inference_mode(), torch.autocast(points.device.type, enabled=False):
         for start in range(0, len(points), chunk_rows):
             rows = slice(start, start + chunk_rows)
-            _check_points(points[rows], space.on_simplex)
+            _check_points(points[rows], solver.on_simplex)
             chunk = points[rows].to(working_dtype).contiguous()
-            median[rows] = space.median(chunk, votes[rows])
-            if return_residual and space.residual:
-                residual[rows] = space.residual(chunk, votes[rows], median[rows])
+            median[rows] = solver.median(chunk, votes[rows])
+            if return_residual and solver.residual:
+                residual[rows] = solver.residual(chunk, votes[rows], median[rows])
     median = median.view(*batch, d)
     return (median, residual.view(batch)) if return_residual else median
 

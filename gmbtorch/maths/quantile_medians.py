@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from gmbtorch.maths.steps import VOTE_TIE
 
-_LEAST_BUCKETS = 64
+_MIN_BUCKETS = 64
 
 
 def l1_median(points: Tensor, votes: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def _crossing(levels: Tensor, jumps: Tensor, needed: Tensor) -> Tensor:
         low, high = levels.amin(1, keepdim=True), levels.amax(1, keepdim=True)
         if (high - low <= VOTE_TIE / 2).all():
             return high
-        n_buckets = max(_LEAST_BUCKETS, levels.shape[1] // 8)
+        n_buckets = max(_MIN_BUCKETS, levels.shape[1] // 8)
         buckets = (levels - low).mul_((n_buckets - 1) / (high - low).clamp_min(VOTE_TIE / 2)).long()
         through = jumps.new_zeros(len(jumps), n_buckets).scatter_add_(1, buckets, jumps).cumsum_(1)
         chosen = torch.searchsorted(through, needed.minimum(through[:, -1:]))

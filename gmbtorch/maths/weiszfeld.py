@@ -16,9 +16,9 @@ from gmbtorch.maths.divergences import l2
 _MAX_STEPS = 500
 _TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}
 _LAST_LEAP = 40  # A leap can overshoot; the plain steps after the last one always descend.
-_MOST_RATIO = 0.9
-_LEAST_REDUCTION = 3
-_LEAST_PIVOT = 1e-6
+_MAX_RATIO = 0.9
+_MIN_REDUCTION = 3
+_MIN_PIVOT = 1e-6
 
 
 def l2_median(points: Tensor, votes: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
     """
     roots, votes = _roots(points), votes.to(points.dtype)
     n, members, d = points.shape
-    if points.dtype == torch.float32 and d >= _LEAST_REDUCTION * members and n > 1:
+    if points.dtype == torch.float32 and d >= _MIN_REDUCTION * members and n > 1:
         centre, distances = _on_sphere_in_span(roots, votes)
     else:
         centre, distances = _on_sphere(roots, votes)
@@ -69,7 +69,7 @@ def _on_sphere_in_span(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
     """
     wide = roots.double()
     factor, failed = torch.linalg.cholesky_ex(wide @ wide.mT)
-    flat = (failed > 0) | ~(factor.diagonal(dim1=1, dim2=2).amin(-1) > _LEAST_PIVOT)
+    flat = (failed > 0) | ~(factor.diagonal(dim1=1, dim2=2).amin(-1) > _MIN_PIVOT)
     if flat.all():
         return _on_sphere(roots, votes)
     distances = torch.ones_like(votes)
@@ -173,7 +173,7 @@ def _descend(points: Tensor, votes: Tensor, centre: Tensor, move: _Move) -> tupl
 def _leap(last: Tensor, change: Tensor) -> Tensor:
     """The sum of all further steps, if they went on shrinking as from `last` to `change`."""
     ratio = vecdot(last, change) / vecdot(last, last)
-    ratio = ratio.nan_to_num(0).clamp(0, _MOST_RATIO)[:, None]
+    ratio = ratio.nan_to_num(0).clamp(0, _MAX_RATIO)[:, None]
     return change * (ratio / (1 - ratio))
 
 

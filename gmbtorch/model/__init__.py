@@ -1,1 +1,1 @@
-"""All that a forecast needs: learners, targets, the ensemble and its storage."""
+"""A trained model: the ensemble, its calibration, the predictor and the model file."""

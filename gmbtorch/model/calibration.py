@@ -6,7 +6,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gmbtorch.model.targets import Target
+from gmbtorch.targets import Target
 
 _BOUNDS = math.log(1 / 4), math.log(2)
 # The belief that no change is needed counts as much as this many rows.
@@ -39,13 +39,16 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
         return 1.0
     truth, weights = target.encode(y).double(), weights / weights.sum()
     n_rows = float(1 / weights.square().sum())
-    if target.one_hot:  # As in Platt scaling: a few rows without an error do not prove certainty.
+    if (
+        target.is_one_hot
+    ):  # As in Platt scaling: a few rows without an error do not prove certainty.
         truth = truth.lerp(weights @ truth, 1 / (n_rows + 2))
     points = points.double()
 
     def loss(log_sharpness: float) -> float:
         return float(
-            weights @ target.misfit(target.sharpen(points, math.exp(log_sharpness)), truth)
+            weights
+            @ target.calibration_loss(target.sharpen(points, math.exp(log_sharpness)), truth)
         )
 
     best = minimize_scalar(loss, bounds=_BOUNDS, options={"xatol": 0.01})

@@ -7,17 +7,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from gmbtorch.learners import LearnerFactory
 from gmbtorch.maths.certificate import Certificate
 from gmbtorch.maths.geometry import Geometry, get_geometry
 from gmbtorch.maths.median import GeometricMedian
 from gmbtorch.maths.radii import disagreement_radius, shift_radius
-from gmbtorch.model.blueprint import Blueprint, State, snapshot
+from gmbtorch.members.spec import LearnerSpec, State, snapshot
 from gmbtorch.model.calibration import Sharpness, sharpen
-from gmbtorch.model.files import PathLike
-from gmbtorch.model.learners import LearnerFactory
-from gmbtorch.model.limits import MAX_ROUNDS, check_limit
 from gmbtorch.model.storage import write_model
-from gmbtorch.model.targets import TARGETS, Target
+from gmbtorch.targets import TARGETS, Target
+from gmbtorch.utils.files import PathLike
+from gmbtorch.utils.limits import MAX_ROUNDS, check_limit
 
 _CHUNK_ROWS = 1024
 
@@ -39,7 +39,7 @@ class BoostedEnsemble(nn.Module):
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        blueprint: LearnerSpec,
         states: Sequence[State],
         votes: Tensor,
         target: Target,
@@ -58,7 +58,7 @@ class BoostedEnsemble(nn.Module):
         self.eval()
 
     @property
-    def space(self) -> Geometry:
+    def geometry(self) -> Geometry:
         return get_geometry(self.median.geometry)
 
     @torch.no_grad()
@@ -75,14 +75,14 @@ class BoostedEnsemble(nn.Module):
         """Points `[batch, d]` at the ensemble's `sharpness`."""
         if self.sharpness == 1:
             return points
-        return self.space.floored(sharpen(self.target, points, self.sharpness))
+        return self.geometry.floored(sharpen(self.target, points, self.sharpness))
 
     @torch.no_grad()
     def member_points(self, x: Tensor) -> Tensor:
         """Each member's point: `[batch, ...]` -> `[batch, T, d]`."""
         points = self.target.member_points(torch.cat([member(x) for member in self.members]))
         by_member = len(self.members), len(x) * self.target.rows_per_input
-        return self.space.floored(points).unflatten(0, by_member).transpose(0, 1).contiguous()
+        return self.geometry.floored(points).unflatten(0, by_member).transpose(0, 1).contiguous()
 
     def prefix(self, n_members: int) -> "BoostedEnsemble":
         """The first members alone, with the same calibration and no certificate."""
@@ -108,7 +108,7 @@ class BoostedEnsemble(nn.Module):
 
     def shift(self, x: Tensor, gamma: float) -> Tensor:
         """`[batch]`: how far the median could move if `gamma / 2` of the vote went anywhere."""
-        metric, d = self.space.metric, self.target.d
+        metric, d = self.geometry.metric, self.target.d
         bound = shift_radius(self._distances(x), self.votes, gamma, metric, d)
         return bound.clamp_max(get_geometry(metric).diameter(d))
 
@@ -142,7 +142,7 @@ class BoostedEnsemble(nn.Module):
         kind = description["target"]["kind"]
         target = TARGETS[kind](**description["target"]["arguments"])
         states = _member_states(tensors)
-        blueprint = Blueprint.from_config(description["learner"], learner)
+        blueprint = LearnerSpec.from_config(description["learner"], learner)
         geometry, alpha = description["geometry"], description["alpha"]
         ensemble = cls(blueprint, states, tensors["votes"], target, geometry, alpha)
         ensemble.sharpness = description["sharpness"]
@@ -155,7 +155,7 @@ class BoostedEnsemble(nn.Module):
         """From the median to each member, `[batch, T]`, in the metric that the median minimises."""
         members = self.member_points(x)
         median = self.median(members, self.votes)
-        return get_geometry(self.space.metric).divergence(
+        return get_geometry(self.geometry.metric).divergence(
             members.double(), median.double()[:, None]
         )
 

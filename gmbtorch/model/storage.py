@@ -9,7 +9,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from gmbtorch.model.files import PathLike, replacing
+from gmbtorch.utils.files import PathLike, atomic_write
+from gmbtorch.utils.serialisation import to_json
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -24,7 +25,7 @@ def model_file(path: PathLike) -> Path:
 def write_model(path: PathLike, tensors: dict[str, Tensor], document: dict[str, Any]) -> None:
     document = {"format_version": FORMAT_VERSION, **document}
     text = to_json(document | {"checksum": _checksum(tensors, json.loads(to_json(document)))})
-    with replacing(model_file(path)) as scratch:
+    with atomic_write(model_file(path)) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, metadata={"gmbtorch": text}))
 
 
@@ -57,16 +58,3 @@ def _checksum(tensors: dict[str, Tensor], document: dict[str, Any]) -> int:
         checksum = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), checksum)
         checksum = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, checksum)
     return checksum
-
-
-def to_json(value: Any) -> str:
-    """JSON, taking NumPy's numbers as Python's, and arrays and ranges as lists."""
-    return json.dumps(value, default=_plain)
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, range):
-        return list(value)
-    raise TypeError(f"cannot save a {type(value).__name__} in a model")

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.plots.style import MODEL, panels, styled
 
-_MOST_BARS = 20
+_MAX_BARS = 20
 _PROGRESS = {
     "mean_divergence": "member's mean divergence",
     "product_bound": "product bound",
@@ -32,7 +32,7 @@ def progress(model: BoostedEstimator) -> Figure:
 @styled
 def importance(rises: pd.Series) -> Figure:
     """The greatest of `permutation_importance` or `covariate_importance`."""
-    top = rises.nlargest(_MOST_BARS)[::-1]
+    top = rises.nlargest(_MAX_BARS)[::-1]
     figure, (axes,) = panels(1, 1, height=0.9 + 0.25 * len(top), width=7)
     axes.barh(range(len(top)), top, color=MODEL, tick_label=[str(name)[:40] for name in top.index])
     axes.set_xlabel(f"rise in the score ({rises.name}) when shuffled")

@@ -8,13 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gmbtorch.data.table.levels import find_levels
 from gmbtorch.estimators.backtest import LEVELS, Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.model.levels import find_levels
 from gmbtorch.plots.style import MODEL, TRUTH, add_legend, panels, quantile_calibration, styled
 
 _INTERVALS = {"95%": (0.025, 0.975), "80%": (0.1, 0.9), "50%": (0.25, 0.75)}
-_MOST_SERIES = 4
+_MAX_SERIES = 4
 
 
 @styled
@@ -34,31 +34,31 @@ def fan_chart(
         n_past: How many past rows to draw; by default three horizons.
         truth: A frame like `history`, whose values within the horizon are drawn too.
     """
-    layout = model.encoder_.layout
-    past = model.tidy(history).frame(layout)
-    known = past[:0] if truth is None else model.tidy(truth, "truth").frame(layout)
-    if layout.id not in past.columns:
+    roles = model.encoder_.roles
+    past = model.tidy(history).frame(roles)
+    known = past[:0] if truth is None else model.tidy(truth, "truth").frame(roles)
+    if roles.id not in past.columns:
         shown = {"": (past, known)}
     else:
-        ids = past[layout.id].unique()[:_MOST_SERIES].tolist() if ids is None else ids
-        names = past[layout.id].drop_duplicates().tolist()
+        ids = past[roles.id].unique()[:_MAX_SERIES].tolist() if ids is None else ids
+        names = past[roles.id].drop_duplicates().tolist()
         wanted = find_levels(pd.Series(ids), names)
         if (wanted < 0).any():
             raise ValueError(f"history has no series {ids[int(wanted.argmin())]!r}")
-        of_past, of_known = (find_levels(frame[layout.id], names) for frame in (past, known))
+        of_past, of_known = (find_levels(frame[roles.id], names) for frame in (past, known))
         shown = {str(names[k]): (past[of_past == k], known[of_known == k]) for k in wanted}
 
     figure, all_axes = panels(len(shown), 1, height=0.6 + 2.2 * len(shown))
     levels = [0.5, *(level for ends in _INTERVALS.values() for level in ends)]
     for axes, (name, (rows, later)) in zip(all_axes, shown.items(), strict=True):
         recent = rows.tail(n_past or max(3 * model.horizon, 24))
-        axes.plot(recent[layout.time], recent[layout.target], color=TRUTH, lw=1.2, label="history")
-        forecast = model.predict(rows, levels, future).set_index(layout.time)
+        axes.plot(recent[roles.time], recent[roles.target], color=TRUTH, lw=1.2, label="history")
+        forecast = model.predict(rows, levels, future).set_index(roles.time)
         _draw_fan(axes, forecast)
         if truth is not None:
-            later = later[later[layout.time].isin(forecast.index)]
-            axes.plot(later[layout.time], later[layout.target], ".", color=TRUTH, label="truth")
-        axes.set(title=name, ylabel=layout.target)
+            later = later[later[roles.time].isin(forecast.index)]
+            axes.plot(later[roles.time], later[roles.target], ".", color=TRUTH, label="truth")
+        axes.set(title=name, ylabel=roles.target)
     add_legend(figure)
     return figure
 
@@ -66,7 +66,7 @@ def fan_chart(
 @styled
 def backtest_calibration(backtest: Backtest) -> Figure:
     """The share of values below each decile."""
-    y = backtest.forecasts[backtest.model.encoder_.layout.target]
+    y = backtest.forecasts[backtest.model.encoder_.roles.target]
     deciles = backtest.forecasts.loc[y.notna(), [f"q{level}" for level in LEVELS]]
     return quantile_calibration(np.array(LEVELS), deciles.to_numpy(), y.dropna().to_numpy())
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.classifier import GeoMedClassifier
-from gmbtorch.estimators.inputs import Sample
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.plots.style import (
@@ -20,14 +20,14 @@ from gmbtorch.plots.style import (
     styled,
 )
 
-_MOST_ROWS, _MOST_DOTS, _MOST_NAMES = 20_000, 1000, 12
+_MAX_ROWS, _MAX_DOTS, _MAX_NAMES = 20_000, 1000, 12
 _INTERVALS, _PANELS = 40, 6
 
 
 @styled
 def calibration(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     """Stated against observed frequencies; for vectors, predicted against true values."""
-    rows, target = _some(model, X, y, _MOST_ROWS), model.ensemble_.target
+    rows, target = _some(model, X, y, _MAX_ROWS), model.ensemble_.target
     if isinstance(model, GeoMedRegressor):
         levels = np.arange(1, 20) / 20
         quantiles = model.predict_quantiles(rows.X, levels.tolist())
@@ -35,7 +35,7 @@ def calibration(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     stated = model.predict_points(rows.X).double().numpy().ravel()
     truth = target.encode(model.observed(rows.y)).double().numpy().ravel()
     if not target.is_density:
-        return against_diagonal(stated[:_MOST_DOTS], truth[:_MOST_DOTS], "predicted", "true", ".")
+        return against_diagonal(stated[:_MAX_DOTS], truth[:_MAX_DOTS], "predicted", "true", ".")
     tenths = 10 * stated // stated.max()
     means = pd.DataFrame({"stated": stated, "truth": truth}).groupby(tenths).mean()
     return against_diagonal(means["stated"], means["truth"], "stated probability", "observed share")
@@ -54,7 +54,7 @@ def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     else:
         names, stated = model.target_names_, model.predict(rows.X)
     figure, all_axes = panels(2, _PANELS // 2, height=5)
-    places, every = np.arange(len(names)), -(-len(names) // _MOST_NAMES)
+    places, every = np.arange(len(names)), -(-len(names) // _MAX_NAMES)
     for axes, row, forecast, values in zip(all_axes, rows.X.index, stated, truth, strict=False):
         axes.bar(places, forecast, color=MODEL, alpha=0.6, label="forecast")
         axes.plot(places, values, ".", color=TRUTH, label="truth")

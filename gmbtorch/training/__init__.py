@@ -1,1 +1,1 @@
-"""The boosting rounds, inside Lightning."""
+"""Adapters that run the boosting rounds in Lightning."""

@@ -5,13 +5,13 @@ import math
 
 from torch import Tensor
 
+from gmbtorch.boosting.booster import Ledger
+from gmbtorch.boosting.options import Resolved
 from gmbtorch.maths.certificate import Claim
 from gmbtorch.model.calibration import Sharpness
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.training.data import BoostingData
 from gmbtorch.training.module import BoostingModule
-from gmbtorch.training.options import Resolved
-from gmbtorch.training.rounds import Ledger
 
 
 def assemble(
@@ -33,7 +33,7 @@ def assemble(
 
     # A member that hits within its own epsilon hits within the largest.
     epsilon = max(record["epsilon"] for record in records)
-    claim = Claim(geometry, target.d, target.one_hot, epsilon, alpha, gamma)
+    claim = Claim(geometry, target.d, target.is_one_hot, epsilon, alpha, gamma)
 
     def examine(x: Tensor, y: Tensor) -> Tensor:
         return claim.examine(ensemble.member_points(x), ensemble.votes, target.encode(y), calibrate)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gmbtorch.training.rows import Rows
 
-_MOST_ROWS_PER_DRAW = 16
+_MAX_ROWS_PER_DRAW = 16
 
 
 class RoundBatches:
@@ -44,7 +44,7 @@ class RoundBatches:
         return (inputs[:, None] * n + index.view(n_inputs, -1) % n).flatten()
 
     def _draw_within(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
-        n, count = self.rows.per_input, min(self.rows.per_input, _MOST_ROWS_PER_DRAW)
+        n, count = self.rows.per_input, min(self.rows.per_input, _MAX_ROWS_PER_DRAW)
         cumulative = self.weights.view(-1, n)[inputs].cumsum(1)
         offsets = 1 - torch.rand(
             len(inputs), 1, generator=generator, dtype=torch.float64, device="cpu"

@@ -12,19 +12,20 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from gmbtorch.boosting.booster import Ledger, Verdict
+from gmbtorch.boosting.fingerprints import code_fingerprint
+from gmbtorch.boosting.options import BoostingOptions
+from gmbtorch.boosting.worker import Ranks
 from gmbtorch.maths.geometry import get_geometry
-from gmbtorch.model.blueprint import State, fits_itself, snapshot
+from gmbtorch.members.spec import State, fits_itself, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.files import PathLike, replacing
 from gmbtorch.training.assembly import assemble
-from gmbtorch.training.fingerprints import code_fingerprint, digest
 from gmbtorch.training.holdout import Holdout
 from gmbtorch.training.module import Assignment, BoostingModule
-from gmbtorch.training.options import BoostingOptions
-from gmbtorch.training.ranks import Ranks
-from gmbtorch.training.rounds import Ledger, Verdict
-from gmbtorch.training.seeds import round_seed, seed_generators
 from gmbtorch.training.validation import Evidence, Forecasts
+from gmbtorch.utils.files import PathLike, atomic_write
+from gmbtorch.utils.seeds import round_seed, seed_generators
+from gmbtorch.utils.serialisation import digest
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -193,7 +194,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         trainer.should_stop |= ledger.stop_reason is not None
         if self.checkpoint is not None:
             # Every process takes part, and the first one writes.
-            write = replacing if trainer.is_global_zero else nullcontext
+            write = atomic_write if trainer.is_global_zero else nullcontext
             with write(Path(self.checkpoint).expanduser()) as scratch:
                 trainer.save_checkpoint(scratch, weights_only=False)
 

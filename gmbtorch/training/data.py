@@ -6,8 +6,8 @@ from lightning import LightningDataModule
 from torch.utils.data import Dataset, default_collate
 
 from gmbtorch.training.batches import RoundBatches
-from gmbtorch.training.checks import check_integer
 from gmbtorch.training.rows import Rows
+from gmbtorch.utils.checks import check_integer
 
 
 def default_batch_size(n_rows: int) -> int:

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from gmbtorch.model.blueprint import State, snapshot
+from gmbtorch.boosting.averaging import WeightAverage
+from gmbtorch.boosting.booster import LEAST_MEMBERS
+from gmbtorch.members.spec import State, snapshot
 from gmbtorch.model.calibration import calibrated_scores
-from gmbtorch.training.averaging import WeightAverage
 from gmbtorch.training.module import BoostingModule
-from gmbtorch.training.rounds import LEAST_MEMBERS
 
-_LEAST_ROWS = 5
+_MIN_ROWS = 5
 _CALIBRATION_ROWS = 2048
 _CHECKS_PER_ROUND = 12
 _PATIENCE_CHECKS = 5
@@ -36,7 +36,7 @@ class Holdout:
         self.weights = weights[self.rows]
         # With few rows, or most of the weight on these, the member needs them to train on.
         spared = bool(self.weights.any()) and float(weights[barred].sum()) < (1 + share) / 2
-        self.active = len(self.rows) >= _LEAST_ROWS and spared
+        self.active = len(self.rows) >= _MIN_ROWS and spared
         self.train_weights = weights.index_fill(0, barred, 0) if self.active else weights
         self.interval = max(1, module.data.steps_per_round // _CHECKS_PER_ROUND)
         self.average = WeightAverage(module.learner, span=self.interval)

@@ -9,16 +9,16 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from gmbtorch.boosting.decay import split_by_decay
+from gmbtorch.boosting.soap import Soap
+from gmbtorch.learners import DEFAULT_LEARNER, LearnerFactory
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.surrogates import Surrogate, surrogate_cost
-from gmbtorch.model.blueprint import Blueprint, evaluating, fits_itself
-from gmbtorch.model.learners import DEFAULT_LEARNER, LearnerFactory
-from gmbtorch.model.targets import Target
-from gmbtorch.training.checks import check_number
+from gmbtorch.members.spec import LearnerSpec, evaluating, fits_itself
+from gmbtorch.targets import Target
 from gmbtorch.training.data import BoostingData
-from gmbtorch.training.decay import split_by_decay
 from gmbtorch.training.rows import Rows
-from gmbtorch.training.soap import Soap
+from gmbtorch.utils.checks import check_number
 
 
 @dataclass
@@ -48,7 +48,7 @@ class BoostingModule(LightningModule):
     """
 
     assignment: Assignment
-    blueprint: Blueprint
+    blueprint: LearnerSpec
     learner: nn.Module
 
     def __init__(
@@ -64,7 +64,7 @@ class BoostingModule(LightningModule):
             raise TypeError(f"target must be one of gmbtorch.targets, got {target!r}")
         check_number("learning_rate", learning_rate, above=0)
         check_number("weight_decay", weight_decay, least=0)
-        self.blueprint = Blueprint.of(learner)
+        self.blueprint = LearnerSpec.of(learner)
         self.target = target
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from gmbtorch.model.targets import Target
-from gmbtorch.training.checks import check_weights
-from gmbtorch.training.ranks import Ranks
+from gmbtorch.boosting.worker import Ranks
+from gmbtorch.targets import Target
+from gmbtorch.utils.checks import check_weights
 
 # Rows that are already tensors are small enough to score many at a time.
 _TENSOR_PASS_ROWS = 2048
-_MOST_FOLD_ROWS = 2048
+_MAX_FOLD_ROWS = 2048
 
 
 def at_most(values: Tensor, count: int, seed: int) -> Tensor:
@@ -94,7 +94,7 @@ class Rows:
         """A random `share` of the rows. Folds are disjoint until the rows run out."""
         generator = torch.Generator().manual_seed(seed)
         order = torch.randperm(len(self), generator=generator, device="cpu")
-        size = min(int(share * len(self)), _MOST_FOLD_ROWS)
+        size = min(int(share * len(self)), _MAX_FOLD_ROWS)
         rows = order.roll(-number * size)[:size]
         return Fold(rows, rows)
 

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gmbtorch.model.series.panel import Panel
-from gmbtorch.model.series.support import Limits
-from gmbtorch.model.series.windows import Windowing
+from gmbtorch.data.series.panel import Panel
+from gmbtorch.data.series.support import Limits
+from gmbtorch.data.series.windows import Windowing
 from gmbtorch.training.rows import Fold, Rows, at_most
 
-_MOST_ROWS = 1_500_000
-_MOST_FOLD_ROWS = 32_000
+_MAX_ROWS = 1_500_000
+_MAX_FOLD_ROWS = 32_000
 _PASS_ROWS = 8192
 _SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6
 
@@ -49,7 +49,7 @@ class WindowRows(Rows):
         reach = (stretch > 0) * (stretch + self.per_input - 1)
         depth = (stretch - age)[:, None] + torch.arange(self.per_input, device="cpu")
         barred = ((depth >= 0) & (depth < reach[:, None])).flatten().nonzero()[:, 0]
-        return Fold(at_most(windows, _MOST_FOLD_ROWS // self.per_input, seed), barred)
+        return Fold(at_most(windows, _MAX_FOLD_ROWS // self.per_input, seed), barred)
 
     def split(self, share: float, seed: int) -> tuple["WindowRows", "WindowRows | None"]:
         """Rows to train on, and later ones to validate on, if the series can spare them."""
@@ -75,7 +75,7 @@ def choose_origins(panel: Panel, windowing: Windowing, seed: int) -> Tensor:
     known = ~panel.values.isnan()
     # Windows deep inside a gap would teach little.
     origins = (known | known.roll(1)).nonzero()[:, 0]
-    origins = at_most(origins, _MOST_ROWS // windowing.horizon, seed)
+    origins = at_most(origins, _MAX_ROWS // windowing.horizon, seed)
     past, ahead = (panel.count_known(origins, n) for n in (-windowing.context, windowing.horizon))
     if not len(origins := origins[(past > 0) & (ahead > 0)]):
         raise ValueError("there is nothing to learn from: no series has two known values")

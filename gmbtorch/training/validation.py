@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gmbtorch.boosting.booster import Ledger
+from gmbtorch.boosting.options import Resolved
 from gmbtorch.maths.geometry import get_geometry
 from gmbtorch.maths.median import geometric_median
 from gmbtorch.model.calibration import Sharpness, fit_calibration, fit_sharpness
 from gmbtorch.training.data import BoostingData
 from gmbtorch.training.module import BoostingModule
-from gmbtorch.training.options import Resolved
-from gmbtorch.training.rounds import Ledger
 
 _TAIL_SHARE = 0.05
-_MOST_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the validation rows.
+_MAX_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the validation rows.
 
 Forecasts = tuple[Tensor, Tensor, Tensor]  # Medians `[n, d]`, `y`, and the rows' weights `[n]`.
 
@@ -35,7 +35,7 @@ class Evidence:
         """The numbers of those that are used: all, or as many as the memory budget allows."""
         assert self.data.val is not None
         per_input = self.data.val.per_input * self.module.target.d * self.options.n_rounds
-        return self.data.val.sample(_MOST_STORED_NUMBERS // per_input)
+        return self.data.val.sample(_MAX_STORED_NUMBERS // per_input)
 
     def sharpness(self, n_members: int) -> Sharpness:
         """The calibration for the first `n_members`."""

@@ -12,7 +12,7 @@ from support import run, shares, waves
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
 from gmbtorch.commands import saved
-from gmbtorch.commands.datasets import queue
+from gmbtorch.datasets import queue
 
 RECIPES = sorted((Path(__file__).parents[2] / "recipes").glob("*.yaml"))
 BRIEFLY = "--preset fast --n_rounds 2 --steps_per_round 30"

@@ -12,7 +12,7 @@ from support import run
 
 import gmbtorch as gmb
 from gmbtorch import evaluate, predict, train
-from gmbtorch.commands import report
+from gmbtorch.evaluation import report
 
 OPTIONS = "--target y --preset fast --n_rounds 2 --steps_per_round 10"
 TRAIN = f"--data line.csv {OPTIONS}"

@@ -32,7 +32,7 @@ def in_set(model, X, y):
 
 def in_radius(model, X, y):
     truth = model.ensemble_.target.encode(torch.from_numpy(y))
-    errors = model.ensemble_.space.divergence(truth, model.predict_points(X))
+    errors = model.ensemble_.geometry.divergence(truth, model.predict_points(X))
     return errors.numpy() <= model.predict_radius(0.8)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gmbtorch.model.targets import Outcomes
+from gmbtorch.targets import Outcomes
 
 rng = np.random.default_rng(0)
 SAMPLES = {

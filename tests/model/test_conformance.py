@@ -6,7 +6,7 @@ from support import QUICK, Tiny, line
 from torch import nn
 
 import gmbtorch as gmb
-from gmbtorch.model.learners import LEARNERS
+from gmbtorch.learners import LEARNERS
 
 SHAPES = {"seasonal_mlp": {"input_shape": (20, 6), "context": 16, "horizon": 4}}
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gmbtorch.model.columns import kind_of
-from gmbtorch.model.features import TableEncoder
+from gmbtorch.data.table.columns import kind_of
+from gmbtorch.data.table.features import TableEncoder
 
 DAYS = pd.date_range("2024-03-01", periods=3, freq="400h")
 COLUMNS = [

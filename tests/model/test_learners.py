@@ -3,7 +3,7 @@ import torch
 from support import QUICK, line
 
 import gmbtorch as gmb
-from gmbtorch.model.learners import NETWORKS, BranchLinear, ByteDropout, PeriodicMLP
+from gmbtorch.learners import NETWORKS, BranchLinear, ByteDropout, PeriodicMLP
 
 
 @pytest.mark.parametrize("network", NETWORKS)

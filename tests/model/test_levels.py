@@ -7,7 +7,7 @@ import pytz
 from support import QUICK, forecaster, line, waves
 
 import gmbtorch as gmb
-from gmbtorch.model.features import CategoryEncoder, TableEncoder
+from gmbtorch.data.table.features import CategoryEncoder, TableEncoder
 
 X, Y = line()
 SPELLINGS = [

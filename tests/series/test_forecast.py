@@ -7,9 +7,7 @@ import torch
 from scipy.integrate import trapezoid
 
 import gmbtorch as gmb
-from gmbtorch.model.series.forecast import SeriesDistribution
-from gmbtorch.model.series.support import Limits
-from gmbtorch.model.series.windows import Scaling
+from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
 
 
 @pytest.fixture
@@ -18,8 +16,8 @@ def law():
     edges = torch.linspace(-3, 3, 121)
     body = gmb.BinnedDistribution(torch.rand(3, 2, 120), gmb.Bins(edges))
     column = lambda *values: torch.tensor(values).double()[:, None]  # noqa: E731
-    limits = Limits(column(-np.inf, 0, 0), column(np.inf, 1, np.inf), column(0, 0, 1).bool())
-    scaling = Scaling(column(5, 0.4, 2).expand(3, 2), column(2, 0.3, 1.5), limits)
+    limits = (column(-np.inf, 0, 0), column(np.inf, 1, np.inf), column(0, 0, 1).bool())
+    scaling = Scaling(column(5, 0.4, 2).expand(3, 2), column(2, 0.3, 1.5), *limits)
     correlation = torch.tensor([[1, 0.6], [0.6, 1]]).double()
     return SeriesDistribution(body, torch.rand(3, 2, 2) / 5, scaling, correlation)
 

@@ -4,15 +4,15 @@ import pytest
 import torch
 from support import forecaster, waves
 
-from gmbtorch.model.series.frames import Layout, tidy
-from gmbtorch.model.series.panel import PanelEncoder
-from gmbtorch.model.series.seasons import default_seasons
+from gmbtorch.data.series.frames import ColumnRoles, tidy
+from gmbtorch.data.series.panel import PanelEncoder
+from gmbtorch.data.series.seasons import default_seasons
 
 
 def panel_of(frame, ahead=3, freq=None, timezone=None):
-    layout = Layout("unique_id", "ds", "y", timezone=timezone)
-    rows = tidy(frame, layout, ["y"], "df", freq)
-    return PanelEncoder.fit(rows, layout, freq)(rows, ahead)
+    roles = ColumnRoles("unique_id", "ds", "y", timezone=timezone)
+    rows = tidy(frame, roles, ["y"], "df", freq)
+    return PanelEncoder.fit(rows, roles, freq)(rows, ahead)
 
 
 def next_times(ds, ahead=3, **options):

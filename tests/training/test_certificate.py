@@ -10,7 +10,7 @@ from support import KINDS, QUICK, boost, shares
 from torch.utils.data import TensorDataset
 
 import gmbtorch as gmb
-from gmbtorch.commands.datasets import queue
+from gmbtorch.datasets import queue
 from gmbtorch.maths import weiszfeld
 from gmbtorch.maths.surrogates import SURROGATES
 from gmbtorch.training.validation import Evidence
@@ -35,7 +35,7 @@ CASES = [
     (kind, geometry, surrogate)
     for kind, target in TARGETS.items()
     for geometry in target.geometries
-    for surrogate in ["log", *(SURROGATES if not target.one_hot else [])]
+    for surrogate in ["log", *(SURROGATES if not target.is_one_hot else [])]
 ]
 
 
@@ -148,7 +148,7 @@ def test_the_kl_floor_makes_the_ratio_bound_true():
     for member in ensemble.members:
         member[-1].weight.data *= 100  # Sure enough of itself to reach the floor.
     least = min(ensemble.member_points(X).min(), ensemble(X).min())
-    assert least * ensemble.space.ratio_bound(4) == pytest.approx(1, rel=1e-5)
+    assert least * ensemble.geometry.ratio_bound(4) == pytest.approx(1, rel=1e-5)
 
 
 def test_a_perfect_member_has_no_exceedance():

@@ -149,7 +149,7 @@ def test_a_memory_mapped_dataset_is_only_ever_read_a_batch_at_a_time(tmp_path):
 
 
 def test_stored_validation_points_keep_to_their_budget(monkeypatch):
-    monkeypatch.setattr("gmbtorch.training.validation._MOST_STORED_NUMBERS", 500)
+    monkeypatch.setattr("gmbtorch.training.validation._MAX_STORED_NUMBERS", 500)
     booster = boost(patience=None)
     stored = booster.state_dict()["ledger"]["validation_points"]
     assert 400 < sum(points.numel() for points in stored) <= 500

@@ -1,6 +1,6 @@
 import torch
 
-from gmbtorch.training.soap import Soap
+from gmbtorch.boosting.soap import Soap
 
 
 def descend(make_optimizer, start, loss, steps):

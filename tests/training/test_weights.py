@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import gmbtorch as gmb
-from gmbtorch.training.averaging import WeightAverage
+from gmbtorch.boosting.averaging import WeightAverage
 
 
 def decayed_names(learner):

@@ -1,0 +1,1 @@
+"""Turn tables and series into tensors, split them, and draw batches from them."""

@@ -1,0 +1,173 @@
+"""A long frame, checked and put in order."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gmbtorch.data.series.times import as_times, join_time_parts
+from gmbtorch.data.table.columns import as_numbers, refuse_values
+from gmbtorch.data.table.levels import factorize_levels
+
+
+@dataclass
+class ColumnRoles:
+    """What a long frame's columns are for. A frame of one series may lack the `id`.
+
+    Attributes:
+        timezone: The zone to read times in, if they do not carry it.
+        missing_markers: Numbers that stand for a missing target.
+        time_parts: The columns that make the `time`, if there are several.
+    """
+
+    id: str
+    time: str
+    target: str
+    static: list[str] = field(default_factory=list)
+    past: list[str] = field(default_factory=list)
+    future: list[str] = field(default_factory=list)
+    timezone: str | None = None
+    missing_markers: list[float] = field(default_factory=list)
+    time_parts: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        names = pd.Index([self.time, self.target, *self.past, *self.future, *self.static])
+        if names.has_duplicates:
+            raise ValueError(f"column {names[names.duplicated()][0]!r} is given more than one role")
+        if taken := {self.id, self.time, self.target} & {"mean", "cutoff", "ahead"}:
+            raise ValueError(f"rename column {taken.pop()!r}: forecasts have one of that name")
+        try:
+            pd.Timestamp(0, tz=self.timezone)
+        except (KeyError, OSError, ValueError) as error:
+            raise ValueError(
+                f"timezone must be such as 'Europe/Paris', got {self.timezone!r}"
+            ) from error
+
+    @property
+    def values(self) -> list[str]:
+        return [self.target, *self.static, *self.past, *self.future]
+
+    @property
+    def names(self) -> list[str]:
+        """All the columns that are read."""
+        return list(dict.fromkeys([self.id, *(self.time_parts or [self.time]), *self.values]))
+
+    def time_columns_in(self, frame: pd.DataFrame) -> list[str]:
+        """The time's parts, unless the frame has them joined already, as forecasts do."""
+        is_joined = self.time in frame.columns and frame[self.time].dtype.kind == "M"
+        return self.time_parts if self.time_parts and not is_joined else [self.time]
+
+    def keys_in(self, frame: pd.DataFrame) -> list[str]:
+        """The id, if the frame has one, and the time."""
+        return [name for name in (self.id, self.time) if name in frame.columns]
+
+    def read_target(self, table: pd.DataFrame) -> NDArray[np.float64]:
+        values = as_numbers(table[self.target])
+        return np.where(np.isin(values, self.missing_markers), np.nan, values)
+
+
+class SortedFrame(NamedTuple):
+    """Rows in order of series and time, one for each pair.
+
+    Attributes:
+        ids: `[S]`, in order of appearance; None for one series without an id.
+        series: `[n]`, each row's place among them.
+        times: `[n]`, integers or timestamps.
+        table: The rows' other columns.
+    """
+
+    ids: pd.Index | None
+    series: NDArray[np.intp]
+    times: pd.Index
+    table: pd.DataFrame
+
+    @property
+    def follows(self) -> NDArray[np.bool_]:
+        """`[n - 1]`: which rows are of the same series as the one before."""
+        return self.series[1:] == self.series[:-1]
+
+    @property
+    def firsts(self) -> NDArray[np.intp]:
+        """`[S]`: each series' first row."""
+        return np.flatnonzero(np.append(True, ~self.follows))
+
+    def frame(self, roles: ColumnRoles) -> pd.DataFrame:
+        """As a long frame again, with the target as numbers."""
+        ids = {} if self.ids is None else {roles.id: self.ids[self.series]}
+        keys: dict[str, Any] = ids | {
+            roles.time: self.times,
+            roles.target: roles.read_target(self.table),
+        }
+        return self.table.reset_index(drop=True).assign(**keys)
+
+    def take(self, rows: NDArray[Any]) -> "SortedFrame":
+        """These rows, and only the series that they are of."""
+        series, kept = pd.factorize(self.series[rows])
+        ids = None if self.ids is None else self.ids[kept]
+        return SortedFrame(ids, series, self.times[rows], self.table.iloc[rows])
+
+
+def name_series(ids: pd.Index | None, series: Any) -> str:
+    return "the series" if ids is None else f"series {str(ids[series])!r}"
+
+
+def as_instants(times: pd.Index) -> NDArray[np.int64]:
+    """Integers in the order of the times: microseconds since 1970, for timestamps."""
+    return (
+        (times.as_unit("us") if isinstance(times, pd.DatetimeIndex) else times)
+        .astype("int64")
+        .to_numpy()
+    )
+
+
+def tidy(
+    frame: pd.DataFrame,
+    roles: ColumnRoles,
+    columns: list[str],
+    what: str,
+    freq: str | int | None = None,
+) -> SortedFrame:
+    """The frame's `columns` in order. Rows that repeat exactly are merged.
+
+    `freq`, where it is known, says how to read times that are whole numbers.
+    """
+    time_columns = roles.time_columns_in(frame)
+    if missing := [name for name in [*time_columns, *columns] if name not in frame.columns]:
+        raise ValueError(f"{what} lacks the columns {missing}; it has {list(frame.columns[:12])}")
+    if frame.empty:
+        raise ValueError(f"{what} has no rows")
+    frame = frame.reset_index(drop=True)
+    ids, series = None, np.zeros(len(frame), dtype=np.intp)
+    if roles.id in frame.columns:
+        series, ids = factorize_levels(frame[roles.id])
+        refuse_values(frame[roles.id], series < 0, "a series' id")
+    written = join_time_parts(frame[time_columns]) if time_columns[1:] else frame[roles.time]
+    times = as_times(written.rename(roles.time), series, roles.timezone, freq)
+    instants = as_instants(times)
+    order = np.lexsort((instants, series))
+    rows = SortedFrame(ids, series[order], times[order], frame[columns].iloc[order])
+
+    repeats = np.flatnonzero(rows.follows & (instants[order][1:] == instants[order][:-1]))
+    if not len(repeats):
+        return rows
+    _refuse_conflicts(rows, repeats, roles)
+    return rows.take(np.delete(np.arange(len(order)), repeats))
+
+
+def _refuse_conflicts(rows: SortedFrame, repeats: NDArray[np.intp], roles: ColumnRoles) -> None:
+    for name, column in rows.table.items():
+        codes, _ = (factorize_levels if column.dtype.kind == "O" else pd.factorize)(column)
+        if len(conflicts := repeats[codes[repeats] != codes[repeats + 1]]):
+            row, hint = conflicts[0], ""
+            if rows.ids is None:
+                hint = f". If there are several series, set id_column: {roles.id!r} is not there"
+            else:
+                hint = ". Ids that differ only in case or spacing are one series"
+            if isinstance(rows.times, pd.DatetimeIndex) and rows.times.tz is None:
+                hint += ". If the clocks went back then, set timezone"
+            raise ValueError(
+                f"{name_series(rows.ids, rows.series[row])} has two rows at {rows.times[row]} "
+                f"that differ in {name!r}{hint}"
+            )

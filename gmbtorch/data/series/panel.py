@@ -1,0 +1,225 @@
+"""Many series, end to end in flat tensors."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gmbtorch.data.series import gaps
+from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
+from gmbtorch.data.series.placing import place_rows, refuse_too_many_slots, with_zeros
+from gmbtorch.data.series.time_grid import TimeGrid
+from gmbtorch.data.table.features import NumberEncoder, TableEncoder
+from gmbtorch.data.table.levels import factorize_levels, find_levels
+from gmbtorch.data.table.markers import mask_markers
+
+_ROLES = ("static", "past", "future")
+
+Absent = Literal["zero", "missing"] | None
+
+
+@dataclass
+class Panel:
+    """S series in N slots: one for each step from a series' first row to `ahead` past its last.
+
+    Attributes:
+        values: `[N]`, float64, NaN where unknown.
+        starts, stops: `[S]`, each series' first slot, and the one after its last row.
+        static, past, future: The encoded covariates: `[S, features]` and twice `[N, features]`.
+        calendar: `[len(grid), features]`.
+        shifts: `[S]`, which turn a series' slots into steps of the grid.
+        lags: `[S]`, how far a series' times lag those steps.
+        zone: The frame's time zone.
+    """
+
+    ids: pd.Index | None
+    values: Tensor
+    starts: Tensor
+    stops: Tensor
+    static: Tensor
+    past: Tensor
+    future: Tensor
+    calendar: Tensor
+    shifts: Tensor
+    time_grid: TimeGrid
+    grid: pd.Index
+    lags: NDArray[Any]
+    zone: Any
+
+    def series_at(self, slots: Tensor) -> Tensor:
+        return torch.searchsorted(self.starts, slots, right=True) - 1
+
+    def known_stops(self) -> Tensor:
+        """`[S]`: the slot after each series' last known value, or its start if it has none."""
+        counts = self._known_before
+        return torch.searchsorted(counts, counts[self.stops]).maximum(self.starts)
+
+    def count_known(self, slots: Tensor, steps: int) -> Tensor:
+        """`[n]`: the known values in so many `steps` from each slot on; if negative, before it."""
+        series = self.series_at(slots)
+        others = (slots + steps).clamp(self.starts[series], self.stops[series])
+        return (self._known_before[others] - self._known_before[slots]).abs()
+
+    @cached_property
+    def _known_before(self) -> Tensor:
+        return pad((~self.values.isnan()).cumsum(0), (1, 0))
+
+    def times(self, slots: Tensor) -> pd.Index:
+        """The times of these slots `[n]`, as the frame would have them."""
+        series = self.series_at(slots)
+        steps = self.grid[(slots + self.shifts[series]).numpy()]
+        return self.time_grid.restore(
+            self.time_grid.lagged(steps, self.lags[series.numpy()]), self.zone
+        )
+
+    def describe(self, slot: Tensor) -> str:
+        """The series and the time of one slot, for a message."""
+        slots = slot.reshape(1)
+        return f"{name_series(self.ids, int(self.series_at(slots)))} at {self.times(slots)[0]}"
+
+
+@dataclass
+class PanelEncoder:
+    """Turns long frames into panels, as it learned from the training frame."""
+
+    roles: ColumnRoles
+    time_grid: TimeGrid
+    static: TableEncoder
+    past: TableEncoder
+    future: TableEncoder
+
+    @classmethod
+    def fit(cls, rows: SortedFrame, roles: ColumnRoles, freq: str | int | None) -> Self:
+        gaps.refuse_stray_time(rows)  # Before a grid is made for it.
+        # A static value counts once for each row, so that a level of one series is not rare.
+        encoders = [
+            TableEncoder.fit(mask_markers(rows.table[names], roles.missing_markers))
+            if names
+            else TableEncoder({})
+            for names in (roles.static, roles.past, roles.future)
+        ]
+        encoder = cls(roles, TimeGrid.fit(rows.times, rows.follows, freq), *encoders)
+        encoder.remember_missing(roles.missing_markers)
+        return encoder
+
+    def complete(self, rows: SortedFrame, absent: Absent) -> SortedFrame:
+        """The rows, checked against the grid, and with any zeros that `absent` stands for."""
+        gaps.refuse_stray_time(rows)
+        covariates = rows.table.drop(columns=self.roles.id, errors="ignore")  # Ids may be new.
+        for role in _ROLES:
+            getattr(self, role).check_levels(covariates)
+        grid = self.time_grid.grid(rows.times)
+        placement = place_rows(rows, self.time_grid, grid)
+        if absent == "zero":
+            return with_zeros(rows, self.roles, self.time_grid, grid, placement)
+        if not (np.diff(placement.ticks)[rows.follows] > 1).any():
+            return rows
+        gaps.refuse_coarser_series(rows, placement.ticks, self.time_grid.freq)
+        if absent is None:
+            season = max(self.time_grid.seasons(), default=0)
+            values = self.roles.read_target(rows.table)
+            gaps.refuse_hidden_zeros(rows, placement.ticks, values, season)
+        return rows
+
+    def __call__(self, rows: SortedFrame, ahead: int) -> Panel:
+        grid, firsts = self.time_grid.grid(rows.times, ahead), rows.firsts
+        ticks, lags, *_ = place_rows(rows, self.time_grid, grid)
+        lengths = np.maximum.reduceat(ticks, firsts) - ticks[firsts] + 1
+        refuse_too_many_slots(rows, lengths, self.time_grid)
+        ends = (lengths + ahead).cumsum()
+        starts = ends - lengths - ahead
+        shifts = ticks[firsts] - starts
+        slots = ticks - shifts[rows.series]
+
+        def spread(by_row: NDArray[Any], fill: float) -> Tensor:
+            by_slot = np.full((ends[-1], *by_row.shape[1:]), fill, dtype=by_row.dtype)
+            by_slot[slots] = by_row
+            return torch.from_numpy(by_slot)
+
+        zone = getattr(rows.times, "tz", None)
+        return Panel(
+            rows.ids,
+            spread(self.roles.read_target(rows.table), np.nan),
+            torch.from_numpy(starts),
+            torch.from_numpy(starts + lengths),
+            torch.from_numpy(self.static(self._static_table(rows))),
+            spread(self.past(rows.table), 0),
+            spread(self.future(rows.table), 0),
+            torch.from_numpy(self.time_grid.calendar(grid, zone)),
+            torch.from_numpy(shifts),
+            self.time_grid,
+            grid,
+            lags,
+            zone,
+        )
+
+    def add_future(self, panel: Panel, slots: Tensor, rows: SortedFrame | None) -> None:
+        """Fill in the future covariates of these `slots` `[n]`, from `rows`."""
+        names = self.roles.future
+        found = np.full(len(slots), -1)
+        if rows is not None:
+            if (rows.ids is None) != (panel.ids is None):
+                raise ValueError(f"only one of history and future has {self.roles.id!r}")
+            series = rows.series
+            if rows.ids is not None and panel.ids is not None:
+                series = find_levels(rows.ids, panel.ids)[series]
+            given = pd.MultiIndex.from_arrays([series, rows.times])
+            wanted = pd.MultiIndex.from_arrays([panel.series_at(slots).numpy(), panel.times(slots)])
+            (known,) = np.nonzero(series >= 0)
+            found = np.append(known, -1)[given[known].get_indexer(wanted)]
+        if rows is None or (found < 0).any():
+            raise ValueError(
+                f"future must give {names} for each step after a series' last row of history, "
+                f"but lacks {panel.describe(slots[int(found.argmin())])}"
+            )
+        table = rows.table.iloc[found]
+        self.future.check_levels(table)
+        for name, column in self.future.columns.items():
+            needed = isinstance(column, NumberEncoder) and not column.flag_missing
+            if needed and (empty := table[name].isna().to_numpy()).any():
+                where = panel.describe(slots[int(empty.argmax())])
+                raise ValueError(f"future has no value of {name!r} for {where}")
+        panel.future[slots] = torch.from_numpy(self.future(table))
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Each covariate's encoder."""
+        return self.static.columns | self.past.columns | self.future.columns
+
+    def remember_missing(self, markers: Sequence[float]) -> None:
+        """Take these numbers as missing from now on, as they were in training."""
+        self.roles.missing_markers = sorted({*self.roles.missing_markers, *markers})
+        for role in _ROLES:
+            getattr(self, role).remember_missing(markers)
+
+    def config(self) -> dict[str, Any]:
+        encoders = {role: getattr(self, role).config() for role in _ROLES}
+        return {"layout": asdict(self.roles), "clock": asdict(self.time_grid), **encoders}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        encoders = [TableEncoder.from_config(config[role]) for role in _ROLES]
+        return cls(ColumnRoles(**config["layout"]), TimeGrid(**config["clock"]), *encoders)
+
+    def _static_table(self, rows: SortedFrame) -> pd.DataFrame:
+        if not self.roles.static:
+            return pd.DataFrame(index=range(len(rows.firsts)))
+        columns = {}
+        for name in self.roles.static:
+            codes, levels = factorize_levels(rows.table[name])
+            own = np.maximum.reduceat(codes, rows.firsts)  # A missing value is -1.
+            if (changes := (codes >= 0) & (codes != own[rows.series])).any():
+                raise ValueError(
+                    f"static covariate {name!r} changes within "
+                    f"{name_series(rows.ids, rows.series[changes.argmax()])}: make it a past or "
+                    "future one"
+                )
+            columns[name] = pd.Series(levels).reindex(own).reset_index(drop=True)
+        return pd.DataFrame(columns)

@@ -1,0 +1,1 @@
+"""Read the columns of a table, and encode them as features."""

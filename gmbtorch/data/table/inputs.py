@@ -1,0 +1,135 @@
+"""Users' `X`, `y` and weights, checked and in one form."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+
+from gmbtorch.data.table.columns import is_blank, without_arrow_types
+from gmbtorch.data.table.markers import mask_markers
+from gmbtorch.data.table.names import match_names
+from gmbtorch.utils.checks import check_weights
+
+
+class Sample(NamedTuple):
+    """Rows with a known target and a positive weight."""
+
+    X: pd.DataFrame
+    y: pd.DataFrame
+    weights: NDArray[np.float64]
+
+    def take(self, rows: Any) -> "Sample":
+        return Sample(self.X.iloc[rows], self.y.iloc[rows], self.weights[rows])
+
+
+def as_table(data: Any, what: str) -> pd.DataFrame:
+    """A frame with text for column names: "0", "1" and so on for an array."""
+    if isinstance(data, pd.DataFrame):
+        table = data
+    elif hasattr(data, "columns"):  # Another library's frame.
+        table = pa.table(data).to_pandas()
+    elif issparse(data):
+        raise ValueError(f"{what} is sparse, which is not supported: pass {what}.toarray()")
+    else:
+        array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
+        if array.ndim != 2:
+            raise ValueError(
+                f"{what} must be a data frame or a [rows, columns] array, "
+                f"got a {type(data).__name__} of shape {list(array.shape)}. Reshape your data"
+            )
+        table = pd.DataFrame(array, copy=False)
+    table = table.set_axis([str(name) for name in table.columns], axis=1)
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()].unique().tolist()
+        raise ValueError(f"{what} has more than one column named {repeated}")
+    return without_arrow_types(table)
+
+
+def match_columns(data: Any, names: list[str], what: str, model: str = "the model") -> pd.DataFrame:
+    """`data` with the columns `names`: by name where both sides have names, else by position."""
+    table = as_table(data, what)
+    found = table.columns.tolist()
+    if sorted(found) != sorted(names) and (are_numbered(found) or are_numbered(names)):
+        if len(found) != len(names):
+            raise ValueError(
+                f"{what} has {len(found)} features, but {model} is expecting {len(names)} "
+                "features as input"
+            )
+        return table.set_axis(names, axis=1)
+    table = with_names_matched(table, names)
+    if missing := [name for name in names if name not in table.columns]:
+        raise ValueError(f"{what} lacks the columns {missing}")
+    return table
+
+
+def with_names_matched(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The table, with any column that spells one of the `names` another way renamed to it."""
+    found = table.columns.tolist()
+    matched = match_names(found, names)
+    return table if matched == found else table.set_axis(matched, axis=1)
+
+
+def are_numbered(names: list[str]) -> bool:
+    """Whether these are an array's columns."""
+    return names == [str(position) for position in range(len(names))]
+
+
+def refuse_leak(sample: Sample) -> None:
+    """A target that was left among the features would only look well predicted."""
+    names = sample.y.columns.tolist()
+    for name in [] if are_numbered(names) else names:
+        # Readers give a repeated column a suffix, such as _1 or .1.
+        for feature in sample.X.filter(regex=rf"(?i)^{re.escape(name)}([._]\d)?$"):
+            if sample.X[feature].array.equals(sample.y[name].array):
+                raise ValueError(f"X still has the target column {feature!r}: drop it")
+
+
+def as_sample(
+    X: pd.DataFrame,
+    y: Any,
+    weights: Any = None,
+    names: list[str] | None = None,
+    markers: Sequence[float] | None = None,
+) -> Sample:
+    """Pair the rows with their targets, and leave out those whose target is missing.
+
+    Args:
+        names: The columns that `y` must have.
+        markers: Numbers that stand for a missing value.
+    """
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None")
+    if isinstance(y, pa.Array | pa.ChunkedArray):
+        y = y.to_pandas()
+    if not hasattr(y, "shape") and not isinstance(y, list | tuple):
+        y = np.asarray(y)
+    if np.ndim(y) == 1:
+        name = names[0] if names else getattr(y, "name", None) or "y"
+        y = pd.DataFrame({str(name): y.array if isinstance(y, pd.Series) else np.asarray(y)})
+    targets = as_table(y, "y") if names is None else match_columns(y, names, "y")[names]
+    targets = mask_markers(targets, markers)
+    if len(targets) != len(X):
+        raise ValueError(f"X has {len(X)} rows, but y has {len(targets)}")
+    weights = check_weights(weights, len(X))
+    for table in (X, targets):
+        if not table.shape[1]:
+            raise ValueError(
+                f"the data are empty: 0 feature(s) (shape={table.shape}) while a minimum of 1 is "
+                "required."
+            )
+
+    unknown = is_blank(targets).any(axis=1)
+    kept = ~unknown & (weights > 0)
+    if not kept.any():
+        raise ValueError("y is missing in every row that has weight")
+    if unknown.any():
+        warnings.warn(
+            f"left out {unknown.sum()} of {len(X)} rows, where y is missing", stacklevel=3
+        )
+    return Sample(X, targets, weights).take(kept)

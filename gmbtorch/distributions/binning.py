@@ -1,0 +1,115 @@
+"""Choose bins for a sample of outcomes."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gmbtorch.distributions.bins import Bins
+from gmbtorch.utils.limits import MAX_BINS
+
+Bounds = tuple[float | None, float | None]
+Floats = NDArray[np.float64]
+
+_SMOOTHING_BINS = 4
+
+
+def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
+    """About `n_bins` bins for outcomes `[n]`, with point masses and a tail at each end."""
+    if not isinstance(n_bins, int | np.integer) or not 2 <= n_bins <= MAX_BINS:
+        raise ValueError(f"n_bins must be an integer from 2 to {MAX_BINS}, got {n_bins!r}")
+    atoms = _atoms(y)
+    lower, upper = _resolve_bounds(y, atoms, bounds)
+    if y.min() == y.max():
+        return Bins([y[0], y[0]])
+
+    # The tails hold the few most extreme rows: they learn their mass from those, and one wild
+    # value moves neither the bins nor, being a median, the tails' scale.
+    y = np.sort(y)
+    tail_rows = min(max(3, len(y) // 1000), (len(y) - 1) // 4)
+    first, last = y[tail_rows], y[-1 - tail_rows]
+    body = y[(y >= first) & (y <= last) & ~np.isin(y, atoms)]
+    count = max(math.ceil(n_bins * len(body) / len(y)), min(n_bins // 2, len(body) // 8))
+    inner = _spread_edges(body, first, last, count)
+    # Between two point masses with no row in between, one bin is enough.
+    occupied = np.isin(np.searchsorted(atoms, inner), np.searchsorted(atoms, body))
+    inner = np.array([first, *inner[occupied], last])
+    edges = np.sort(np.concatenate([np.unique([lower, *inner, *atoms, upper]), atoms]))
+
+    # A few rows can be close by chance, so a tail is never narrower than its neighbourhood.
+    distinct = np.unique(y)
+    near = min(max(1, 2 * tail_rows), len(distinct) - 1)
+    scales = [
+        _tail_scale(edges[1] - y, np.median(np.diff(distinct[: near + 1]))),
+        _tail_scale(y - edges[-2], np.median(np.diff(distinct[-near - 1 :]))),
+    ]
+    return Bins(edges.tolist(), scales)
+
+
+def check_bounds(bounds: Bounds, least: float, most: float) -> tuple[float, float]:
+    """The bounds as numbers, if values from `least` to `most` lie within them."""
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
+    lower = -math.inf if bounds[0] is None else bounds[0]
+    upper = math.inf if bounds[1] is None else bounds[1]
+    if not lower <= least <= most <= upper:
+        raise ValueError(f"y runs from {least} to {most}, outside the bounds {bounds}")
+    return lower, upper
+
+
+def smoothed_histogram(counts: Floats, bins: Bins) -> Floats:
+    """Masses `[K]` from the bins' `counts`, for the head to start from.
+
+    Empty bins beside point masses, such as those between whole numbers, get next to nothing.
+    """
+    continuous = _is_continuous(counts, bins)
+    masses = np.maximum(counts, 0.01)
+    order = np.arange(continuous.sum())
+    near = np.exp(-(((order - order[:, None]) / _SMOOTHING_BINS) ** 2) / 2)
+    masses[continuous] = near @ masses[continuous] / near.sum(axis=1)
+    return masses / masses.sum()
+
+
+def even_positions(counts: Floats, bins: Bins) -> Floats:
+    """Each bin's centre `[K]` in [0, 1]: evenly spaced, with no room for the empty gaps."""
+    spans = (_is_continuous(counts, bins) | bins.is_atom.numpy()).astype(np.float64)
+    return (spans.cumsum() - spans / 2) / spans.sum()
+
+
+def _is_continuous(counts: Floats, bins: Bins) -> NDArray[np.bool_]:
+    atom = np.pad(bins.is_atom.numpy(), 1, constant_values=True)
+    return ~atom[1:-1] & ~((counts == 0) & atom[:-2] & atom[2:])
+
+
+def _atoms(y: Floats) -> Floats:
+    """The values that repeat too often for chance."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) <= min(32, len(y) / 3):
+        return values
+    repeats = counts >= max(10, len(y) / 100)
+    # A pile at either end is a floor or a cap, so it takes less evidence.
+    repeats[[0, -1]] |= counts[[0, -1]] >= max(3, len(y) / 500)
+    return values[repeats]
+
+
+def _resolve_bounds(y: Floats, atoms: Floats, bounds: Bounds) -> tuple[float, float]:
+    lower, upper = check_bounds(bounds, y.min(), y.max())
+    counts_or_amounts = y.min() >= 0 and (0 in atoms or (y == y.round()).all())
+    return 0.0 if bounds[0] is None and counts_or_amounts else lower, upper
+
+
+def _spread_edges(body: Floats, first: float, last: float, count: int) -> Floats:
+    """Edges that divide equally a blend of the uniform law and the sample's own."""
+    if len(body) < 2 or first == last:
+        return np.array([first, last])
+    # Few knots, so that the widths follow the shape of the sample and not its noise.
+    levels = np.linspace(0, 1, int(np.clip(len(body) // 16, 2, max(2, count))) + 1)
+    knots = np.concatenate([[first], np.quantile(body, levels[1:-1]), [last]])
+    blend = (levels + (knots - first) / (last - first)) / 2
+    return np.interp(np.linspace(0, 1, count + 1), blend, knots)
+
+
+def _tail_scale(excess: Floats, spacing: float) -> float:
+    beyond = excess[excess > 0]
+    typical = np.median(beyond) / math.log(2) if len(beyond) >= 3 else 0.0
+    return float(max(typical, spacing))

@@ -1,0 +1,147 @@
+"""The predictive distribution of series."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from gmbtorch.distributions.binned import BinnedDistribution, PredictiveDistribution
+
+_CRPS_LEVELS = 200
+
+
+class Scaling(NamedTuple):
+    """How each window's standardised value `z` becomes a value: `anchor + scale * z`.
+
+    Attributes:
+        anchor: `[windows, horizon]`, a simple forecast made from the window's past.
+        scale: `[windows, 1]`, the typical error of that forecast.
+        lower: `[windows, 1]`, the bound that no value goes below.
+        upper: `[windows, 1]`, the bound that no value goes above.
+        whole: `[windows, 1]`, whether values are rounded to whole numbers.
+    """
+
+    anchor: Tensor
+    scale: Tensor
+    lower: Tensor
+    upper: Tensor
+    whole: Tensor
+
+
+class SeriesDistribution(PredictiveDistribution):
+    """A law for each step of each series, in the series' own units: batch shape `[S, horizon]`.
+
+    A value lies on its lower bound, or on its upper bound, or else is `anchor + scale * z`, clipped
+    to the bounds, and rounded if the series has whole numbers. Moments take each bin of `z` at its
+    mean.
+
+    Args:
+        body: The law of `z`.
+        ends: `[S, horizon, 2]`, the probabilities of the two bounds.
+        correlation: `[horizon, horizon]`, of the Gaussian copula that joins a sample's steps.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self, body: BinnedDistribution, ends: Tensor, scaling: Scaling, correlation: Tensor
+    ) -> None:
+        self.body, self.scaling, self.correlation = body, scaling, correlation
+        self._lower, self._upper, self._whole = scaling.lower, scaling.upper, scaling.whole
+        self.ends = ends.double() * torch.stack([self._lower, self._upper], -1).isfinite()
+        self._between = 1 - self.ends.sum(-1)
+        super().__init__(body.batch_shape, body.probs.device)
+
+    @classmethod
+    def join(cls, parts: Sequence["SeriesDistribution"]) -> "SeriesDistribution":
+        """The laws of all these parts' series."""
+        tensors = ((p.body.probs, p.ends, *p.scaling) for p in parts)
+        probs, ends, *scaling = map(torch.cat, zip(*tensors, strict=True))
+        body = BinnedDistribution(probs, parts[0].body.bins)
+        return cls(body, ends, Scaling(*scaling), parts[0].correlation)
+
+    def __getitem__(self, series: Any) -> "SeriesDistribution":
+        """The laws of these series."""
+        scaling = Scaling(*(field[series] for field in self.scaling))
+        return SeriesDistribution(self.body[series], self.ends[series], scaling, self.correlation)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.interval(self._lower, self._upper)
+
+    @property
+    def mean(self) -> Tensor:
+        mean = self.scaling.anchor + self._expect(lambda values: values - self.scaling.anchor)
+        return mean.clamp(self._lower, self._upper)
+
+    @property
+    def variance(self) -> Tensor:
+        mean = self.mean
+        return self._expect(lambda values: (values - mean).square())
+
+    def cdf(self, value: Any) -> Tensor:
+        """`P(Y <= value)`."""
+        value = self._broadcast(value)
+        through = self._latent_cdf((value.floor() + 0.5).where(self._whole, value))
+        return through.masked_fill(value < self._lower, 0).masked_fill(value >= self._upper, 1)
+
+    def point_mass(self, value: Any) -> Tensor:
+        """`P(Y = value)`."""
+        value = self._broadcast(value)
+        below = self._latent_cdf((value.ceil() - 0.5).where(self._whole, value))
+        below = below - self._between * self.body.point_mass(self._standard(value)) * ~self._whole
+        below = below.masked_fill(value <= self._lower, 0).masked_fill(value > self._upper, 1)
+        return (self.cdf(value) - below).clamp_min(0)
+
+    def log_prob(self, value: Any) -> Tensor:
+        """The log mass on a point mass, and the log density elsewhere."""
+        value = self._broadcast(value)
+        mass = self.point_mass(value)
+        stretch = self._between / self.scaling.scale
+        density = self.body.log_prob(self._standard(value)) + stretch.log()
+        inside = (self._lower < value) & (value < self._upper) & ~self._whole
+        return density.where(inside & (mass < 1e-12), mass.log())
+
+    def icdf(self, value: Any) -> Tensor:
+        """The least y with `cdf(y) >= value`."""
+        level = self._levels(value)
+        share = ((level - self.ends[..., 0]) / self._between).nan_to_num(0)
+        values = self._values(self.body.icdf(share.clamp(0, 1)))
+        on_upper = (share > 1) & (self.ends[..., 1] > 0)
+        return values.where(share > 0, self._lower).where(~on_upper, self._upper)
+
+    def sample(
+        self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Paths `[*sample_shape, S, horizon]`, whose steps move together as past errors did."""
+        shape = (*sample_shape, *self.batch_shape)
+        noise = torch.randn(shape, generator=generator, dtype=torch.float64, device=self._device)
+        levels = torch.special.ndtr(noise @ torch.linalg.cholesky(self.correlation).T)
+        return self.icdf(levels.clamp(2**-53, 1 - 2**-53))
+
+    def crps(self, value: Any) -> Tensor:
+        """The continuous ranked probability score, as twice the pinball loss over 200 levels."""
+        levels = (torch.arange(_CRPS_LEVELS, device=self._device).double() + 0.5) / _CRPS_LEVELS
+        errors = self._broadcast(value)[..., None] - self.quantiles(levels)
+        return 2 * (errors * levels + (-errors).relu()).mean(-1)
+
+    def _standard(self, value: Tensor) -> Tensor:
+        return (value - self.scaling.anchor) / self.scaling.scale
+
+    def _values(self, z: Tensor) -> Tensor:
+        values = self.scaling.anchor + self.scaling.scale * z
+        # Adding zero turns the -0.0 of rounding into 0.0.
+        return values.round().where(self._whole, values).clamp(self._lower, self._upper) + 0.0
+
+    def _latent_cdf(self, value: Tensor) -> Tensor:
+        return self.ends[..., 0] + self._between * self.body.cdf(self._standard(value))
+
+    def _expect(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        means = self.body.bins.within.mean_minus(0).view(-1, *[1] * len(self.batch_shape))
+        by_bin = self.body.probs.movedim(-1, 0) * function(self._values(means))
+        total = self._between * by_bin.sum(0)
+        for mass, bound in zip(self.ends.unbind(-1), (self._lower, self._upper), strict=True):
+            total = total + (mass * function(bound)).where(mass > 0, 0)
+        return total

@@ -1,0 +1,1 @@
+"""Metrics, inspection and the report of a fitted model."""

@@ -1,0 +1,94 @@
+"""The built-in learner for series."""
+
+import torch
+from torch import Tensor, nn
+
+from gmbtorch.learners.layers import ByteDropout
+
+_MAX_LAGS = 16
+_MAX_RECENT_STEPS = 256
+_MIXED_CHANNELS = 2
+_STEP_FEATURES = 8
+
+
+class SeasonalMLP(nn.Module):
+    """One network reads the whole window, and a second, shared by the steps, forecasts each.
+
+    The second also sees its step's channels, their neighbours, and the values whole seasons
+    earlier. So a seasonal pattern or a covariate's effect is learned once, and not for each step.
+
+    Args:
+        context, horizon, season: In steps. The forecaster sets them.
+        width: Units in the first network. The second has half as many.
+
+    >>> SeasonalMLP(6, 4 * 3, context=20, horizon=4, season=7)(torch.zeros(2, 24, 6)).shape
+    torch.Size([2, 12])
+    """
+
+    decayed_parameters = ()  # `places` is a bias for each step.
+    lagged: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        context: int,
+        horizon: int,
+        season: int = 1,
+        width: int = 192,
+        dropout: float = 0.2,
+    ) -> None:
+        super().__init__()
+        self.context, self.horizon = context, horizon
+        self.cycle = min(max(season, horizon), context)
+        self.recent = min(context, _MAX_RECENT_STEPS)
+        n_lags = max(1, min(context // season, _MAX_LAGS))
+        lagged = context + torch.arange(horizon)[:, None] % season
+        lagged = (lagged - season * torch.arange(1, n_lags + 1)).clamp_min(0)
+        self.register_buffer("lagged", lagged, persistent=False)
+
+        self.mix = nn.Linear(in_features, _MIXED_CHANNELS)
+        n_inputs = self.recent + _MIXED_CHANNELS * (self.cycle + horizon) + 4 * in_features
+        self.encoder = nn.Sequential(
+            nn.Linear(n_inputs, width),
+            nn.ReLU(),
+            ByteDropout(dropout),
+            nn.Linear(width, width),
+            nn.ReLU(),
+            ByteDropout(dropout),
+        )
+        inner = width // 2
+        self.to_steps = nn.Linear(width, horizon * _STEP_FEATURES)
+        self.to_all = nn.Linear(width + 4 * in_features, inner)
+        self.places = nn.Parameter(torch.zeros(horizon, inner))
+        n_own = _STEP_FEATURES + 4 * in_features + 2 * n_lags
+        self.to_own = nn.Linear(n_own, inner)
+        self.decoder = nn.Sequential(
+            nn.ReLU(), nn.Linear(inner, inner), nn.ReLU(), nn.Linear(inner, out_features // horizon)
+        )
+        self.skip = nn.Linear(n_own, out_features // horizon, bias=False)
+        for parameter in (*self.decoder[-1].parameters(), self.skip.weight):
+            nn.init.zeros_(parameter)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`[batch, context + horizon, in_features]` -> `[batch, out_features]`."""
+        past, ahead = x[:, : self.context], x[:, self.context :]
+        summary = torch.cat(
+            [past[:, -1], past[:, -self.cycle :].mean(1), past.mean(1), ahead.mean(1)], dim=1
+        )
+        mixed = self.mix(x[:, self.context - self.cycle :]).flatten(1)
+        state = self.encoder(torch.cat([past[:, -self.recent :, 0], mixed, summary], dim=1))
+
+        own = torch.cat(
+            [
+                self.to_steps(state).unflatten(1, (self.horizon, -1)),
+                ahead,
+                x[:, self.context - 1 : -1],
+                torch.cat([ahead[:, 1:], ahead[:, -1:]], dim=1),
+                past[:, self.lagged[:, 0]],
+                past[..., :2][:, self.lagged].flatten(2),
+            ],
+            dim=2,
+        )
+        shared = self.to_all(torch.cat([state, summary], dim=1))[:, None] + self.places
+        return (self.decoder(self.to_own(own) + shared) + self.skip(own)).flatten(1)

@@ -1,0 +1,1 @@
+"""The members of an ensemble, and how each is built from its learner."""

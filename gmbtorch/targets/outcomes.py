@@ -1,0 +1,186 @@
+"""Outcomes: numbers drawn from an unknown law."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+from gmbtorch.distributions.binned import BinnedDistribution
+from gmbtorch.distributions.binning import Bounds, even_positions, fit_bins, smoothed_histogram
+from gmbtorch.distributions.bins import Bins
+from gmbtorch.maths.geometry import Geometry
+from gmbtorch.targets.base import (
+    PROBABILITY_FLOOR,
+    Target,
+    floored_softmax,
+    one_hot,
+    refuse_rows,
+)
+from gmbtorch.utils.limits import MAX_BINS, MAX_POINT_MASSES, check_limit
+
+_CRPS_WEIGHT = 6.0
+_MIN_EXPECTED_CRPS = 1e-6  # Below it, a float32 CDF holds only rounding.
+
+
+class Ordered(Target):
+    """A target whose points are probabilities of bins in order.
+
+    Attributes:
+        gaps: `[d]`, from each bin to the next.
+    """
+
+    scores = ("crps", "log")
+    can_be_exact = False
+    is_one_hot = True
+    gaps: Tensor
+
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
+        """Scales the log odds of the CDF, which keeps the median and any point masses."""
+        masses = points.double()
+        below, above = masses.cumsum(-1)[..., :-1], masses.flip(-1).cumsum(-1).flip(-1)[..., 1:]
+        cdf = pad((sharpness * (below / above).log()).sigmoid(), (0, 1), value=1)
+        return (pad(cdf, (1, 0)).diff() + PROBABILITY_FLOOR).to(points.dtype)
+
+    def calibration_loss(self, points: Tensor, truth: Tensor) -> Tensor:
+        """CRPS up to a factor, with each bin's mass at its mean."""
+        errors = (points - truth).cumsum(-1)
+        return (errors * errors) @ self.gaps.to(points.dtype)
+
+    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """Cross-entropy, plus the CRPS in units of the CRPS that the forecasts expect to get.
+
+        The log score alone gives up on the rows that it finds hard, by widening their densities.
+        The unit keeps the two in balance whatever the scale and the noise of `y`. It must not
+        depend on `y`: a batch that holds a rare large value would then count for less than one
+        without, and the loss would no longer be a proper score.
+        """
+        truth = self.encode(y).to(points.dtype)[..., None]
+        crps = self.calibration_loss(points, truth.mT).mean()
+        cdf = points.detach().cumsum(-1)
+        expected_crps = ((cdf * (1 - cdf)) @ self.gaps.to(points.dtype)).mean()
+        cross_entropy = -(points @ truth).log().mean()
+        return cross_entropy + _CRPS_WEIGHT * crps / expected_crps.clamp_min(_MIN_EXPECTED_CRPS)
+
+
+class Outcomes(Ordered):
+    """A softmax over bins. `Outcomes.from_values(y)` chooses them.
+
+    A bin's logit is its log mass over all rows, plus a location-scale kernel, plus a free shape.
+    The kernel is sharp on few rows; the shape, smooth bumps and a term for each point mass, lets
+    many rows give skew and several modes. Both live on the bins' positions, so the learner
+    never meets the scale of `y`.
+
+    Args:
+        edges, tail_scales: As in `Bins`.
+        masses: `[K]`, each bin's mass over all rows.
+        positions: `[K]`, each bin's place in [0, 1].
+        n_bumps: How many bumps make the free shape.
+    """
+
+    kind = "outcomes"
+    places: Tensor
+    log_masses: Tensor
+    shapes: Tensor
+
+    def __init__(
+        self,
+        edges: Sequence[float | str],
+        tail_scales: Sequence[float],
+        masses: Sequence[float],
+        positions: Sequence[float],
+        n_bumps: int = 24,
+    ) -> None:
+        super().__init__()
+        # Not a buffer, which a cast such as `.float()` would round.
+        self.bins = Bins([float(edge) for edge in edges], tail_scales)
+        check_limit("the number of bins", len(self.bins), MAX_BINS + 3 * MAX_POINT_MASSES)
+        check_limit("the number of point masses", int(self.bins.is_atom.sum()), MAX_POINT_MASSES)
+        check_limit("n_bumps", n_bumps, MAX_POINT_MASSES)
+        if not len(masses) == len(positions) == len(self.bins):
+            raise ValueError(
+                f"masses and positions must have a number for each of {len(self.bins)} bins"
+            )
+        self.masses, self.positions, self.n_bumps = list(masses), list(positions), n_bumps
+
+        mass = torch.tensor(self.masses, dtype=torch.float64, device="cpu")
+        position = mass.new_tensor(self.positions)
+        centres = torch.linspace(0, 1, n_bumps, device="cpu")
+        bumps = (-((position - centres[:, None]) * n_bumps).square() / 2).exp()
+        atoms = self.bins.is_atom.nonzero() == torch.arange(len(mass), device="cpu")
+        shapes = torch.cat([bumps, atoms])
+        places = (position - 0.5) * math.sqrt(12)  # About unit variance.
+        self.register_buffer("places", places.float(), persistent=False)
+        self.register_buffer("log_masses", mass.log().float(), persistent=False)
+        self.register_buffer("shapes", shapes.float(), persistent=False)
+        gaps = pad(self.bins.within.mean_minus(self.bins.within.anchor[0]).diff(), (0, 1))
+        self.register_buffer("gaps", (gaps / (gaps.sum() or 1)).float(), persistent=False)
+        self.atom_share = float((mass * self.bins.is_atom).max())
+        self.d, self.out_features = len(mass), 2 + len(shapes)
+
+    @classmethod
+    def from_values(
+        cls, y: ArrayLike, n_bins: int = 128, bounds: Bounds = (None, None)
+    ) -> "Outcomes":
+        """The target for outcomes like `y` `[n]`, which never leave `bounds`."""
+        values = np.array(y, dtype=np.float64)
+        _check_numbers(torch.from_numpy(values))
+        bins = fit_bins(values, n_bins, bounds)
+        counts = (
+            bins.locate(torch.from_numpy(values)).bincount(minlength=len(bins)).double().numpy()
+        )
+        masses, positions = smoothed_histogram(counts, bins), even_positions(counts, bins)
+        return cls(bins.edges.tolist(), bins.tail_scales, masses.tolist(), positions.tolist())
+
+    def forward(self, raw: Tensor) -> Tensor:
+        with torch.autocast(raw.device.type, enabled=False):
+            location, sharpness, shape = raw.to(self.shapes.dtype).tensor_split([1, 2], dim=-1)
+            # An output of zero gives a wide kernel, and so nearly the unconditional law.
+            offsets = (self.places - location) * (2 * sharpness - 1.5).clamp_max(10).exp()
+            # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
+            kernel = offsets.hypot(offsets.new_full((), 2))
+            return floored_softmax(
+                linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=2)
+            )
+
+    def encode(self, y: Tensor) -> Tensor:
+        return one_hot(self.bins.to(y.device).locate(y), self.d)
+
+    def check(self, y: Tensor) -> None:
+        _check_numbers(y)
+        bounds = self.bins.edges[[0, -1]].tolist()
+        refuse_rows(~self.bins.covers(y.double().cpu()), y, f"y must lie within {bounds}")
+
+    def distribution(self, points: Tensor) -> BinnedDistribution:
+        """The laws that the predicted `points` `[..., K]` stand for."""
+        return BinnedDistribution(points, self.bins)
+
+    def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
+        law = self.distribution(points)
+        return law.crps(y) if name == "crps" else -law.log_prob(y)
+
+    def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """Minus the mass from `y` outwards, on its nearer side, its own point mass included."""
+        law = self.distribution(points)
+        return -law.cdf(y).minimum(1 - law.cdf(y) + law.point_mass(y))
+
+    def config(self) -> dict[str, Any]:
+        # JSON has no infinity.
+        edges = [edge if math.isfinite(edge) else str(edge) for edge in self.bins.edges.tolist()]
+        return {
+            "edges": edges,
+            "tail_scales": self.bins.tail_scales,
+            "masses": self.masses,
+            "positions": self.positions,
+            "n_bumps": self.n_bumps,
+        }
+
+
+def _check_numbers(y: Tensor) -> None:
+    if y.ndim != 1 or len(y) == 0:
+        raise ValueError(f"y must hold one number a row, got shape {list(y.shape)}")
+    refuse_rows(~y.isfinite(), y, "y must be finite")

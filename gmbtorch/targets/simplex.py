@@ -1,0 +1,124 @@
+"""Targets on the simplex itself: distributions, and labels as its corners."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from gmbtorch.maths.divergences import kl
+from gmbtorch.maths.geometry import Geometry
+from gmbtorch.targets.base import Target, check_vectors, floored_softmax, one_hot, refuse_rows
+from gmbtorch.utils.limits import MAX_CLASSES, check_limit
+
+_MIN_SHARE = 1e-4  # Keeps the log of an empty share finite.
+
+
+class _Softmax(Target):
+    """A plain softmax over `n_classes`, scored by KL, which for a label is the log loss."""
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__()
+        if n_classes < 2:
+            raise ValueError(f"the target needs at least 2 classes, got {n_classes} class")
+        check_limit("the number of classes", n_classes, MAX_CLASSES)
+        self.d = self.out_features = int(n_classes)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return floored_softmax(raw)
+
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
+        """Temperature scaling."""
+        return floored_softmax(sharpness * points.log())
+
+    def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
+        return kl(self.encode(y).double(), points.double())
+
+    def config(self) -> dict[str, Any]:
+        return {"n_classes": self.out_features}
+
+
+class Distributions(_Softmax):
+    """Each row's `y` is `n_classes` shares that sum to 1.
+
+    A learner's output, and calibration, work on the ratios to the `typical` shares: by default
+    equal ones. `Distributions.from_values(y)` measures them.
+    """
+
+    kind = "distributions"
+    scores = ("kl",)
+    log_typical: Tensor
+
+    def __init__(self, n_classes: int, typical: Sequence[float] | None = None) -> None:
+        super().__init__(n_classes)
+        self.typical = [1.0] * self.d if typical is None else list(typical)
+        if len(self.typical) != self.d or not all(share > 0 for share in self.typical):
+            raise ValueError(f"typical must be {self.d} positive numbers, got {typical}")
+        log_typical = torch.tensor(self.typical, dtype=torch.float32, device="cpu").log()
+        self.register_buffer("log_typical", log_typical, persistent=False)
+
+    @classmethod
+    def from_values(cls, y: ArrayLike) -> "Distributions":
+        """The target for shares like `y` `[n, d]`."""
+        values = torch.from_numpy(np.array(y, dtype=np.float64))
+        cls(values.shape[-1]).check(values)
+        return cls(values.shape[-1], (values.mean(0) + _MIN_SHARE).tolist())
+
+    def forward(self, raw: Tensor) -> Tensor:
+        return floored_softmax(raw + self.log_typical)
+
+    def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
+        return self(sharpness * (points.log() - self.log_typical))
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"typical": self.typical}
+
+    def encode(self, y: Tensor) -> Tensor:
+        return y / y.sum(-1, keepdim=True)
+
+    def for_learner(self, y: Tensor) -> Tensor:
+        return (self.encode(y) + _MIN_SHARE).log() - self.log_typical.to(y.device)
+
+    def check(self, y: Tensor) -> None:
+        check_vectors(y, self.d)
+        # Shares are often saved with two or three decimals.
+        rounding = min(0.005 * self.out_features, 0.05) + 1e-6
+        off_simplex = (y < 0).any(-1) | ((y.sum(-1) - 1).abs() > rounding)
+        refuse_rows(
+            off_simplex,
+            y,
+            "unless its kind is vectors, each row of y must be non-negative and sum to 1",
+        )
+
+
+class Labels(_Softmax):
+    """Each row's `y` is a class, numbered from 0. `classes` may name them."""
+
+    kind = "labels"
+    geometries = ("hellinger", "tv", "kl", "vote")
+    scores = ("log",)
+    is_one_hot = True
+
+    def __init__(self, n_classes: int, classes: Sequence[Any] | None = None) -> None:
+        super().__init__(n_classes)
+        self.classes = list(range(n_classes) if classes is None else classes)
+
+    def for_learner(self, y: Tensor) -> Tensor:
+        return y.long()
+
+    def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        return -points.gather(1, y.long()[:, None])[:, 0].double()
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | {"classes": self.classes}
+
+    def encode(self, y: Tensor) -> Tensor:
+        return one_hot(y.long(), self.d)
+
+    def check(self, y: Tensor) -> None:
+        if y.ndim != 1:
+            raise ValueError(f"y must hold one label a row, got shape {list(y.shape)}")
+        unknown = (y != y.long()) | (y < 0) | (y >= self.out_features)
+        refuse_rows(unknown, y, f"labels must be integers from 0 to {self.out_features - 1}")

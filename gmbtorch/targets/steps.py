@@ -1,0 +1,95 @@
+"""Steps: an outcome for each step of a horizon."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from gmbtorch.distributions.binned import BinnedDistribution
+from gmbtorch.distributions.bins import Bins
+from gmbtorch.targets.base import PROBABILITY_FLOOR, floored_softmax, one_hot, refuse_rows
+from gmbtorch.targets.outcomes import Ordered, Outcomes
+from gmbtorch.utils.limits import MAX_HORIZON, check_limit
+
+_FARTHEST_BIN = math.asinh(50)  # Wild values fall in the tails, and so do not swell the mean.
+
+
+class Steps(Ordered):
+    """Each step of a window is a row: a softmax over the lower bound, K bins and the upper bound.
+
+    `y` is the asinh of a value on its window's scale, and infinite where it lies on a bound. A
+    learner gives `[batch, horizon * n]`: `n` numbers for the first step, then for the next.
+
+    Args:
+        body: The arguments of the `Outcomes` between the bounds.
+        ends: The shares of all rows that lie on the lower and the upper bound.
+    """
+
+    kind = "series"
+    end_logits: Tensor
+
+    def __init__(self, horizon: int, body: dict[str, Any], ends: Sequence[float]) -> None:
+        super().__init__()
+        check_limit("horizon", horizon, MAX_HORIZON)
+        self.body, self.ends = Outcomes(**body), list(ends)
+        shares = torch.tensor([ends[0], max(1 - sum(ends), 1e-3), ends[1]], device="cpu")
+        self.register_buffer("end_logits", shares.log(), persistent=False)
+        # A bound has no fixed place on this scale, so it counts as a few bins beyond the last.
+        gaps = self.body.gaps[:-1]
+        gaps = pad(pad(gaps, (1, 1), value=4 / self.body.d), (0, 1))
+        self.register_buffer("gaps", gaps, persistent=False)
+        self.rows_per_input, self.d = horizon, self.body.d + 2
+        self.out_features = horizon * (self.body.out_features + 2)
+
+        edges = self.body.bins.edges
+        stretch = edges[[1, -2]].cosh().tolist()
+        tails = [s * t for s, t in zip(stretch, self.body.bins.tail_scales, strict=True)]
+        self.bins = Bins(edges.sinh(), tails)
+
+    @classmethod
+    def from_values(cls, y: Tensor, horizon: int, n_bins: int) -> "Steps":
+        """The target for rows like `y` `[n]`."""
+        ends = [float((y == end).double().mean()) for end in (-math.inf, math.inf)]
+        between = torch.cat([y[y.abs() < _FARTHEST_BIN], y.new_tensor([-1, 1])])
+        body = Outcomes.from_values(between.numpy(), n_bins, (-math.inf, math.inf))
+        return cls(horizon, body.config(), ends)
+
+    def branches(self, raw: Tensor) -> Tensor:
+        by_step = super().branches(raw).unflatten(-1, (self.rows_per_input, -1))
+        return by_step.transpose(1, 2).flatten(0, 1)
+
+    def forward(self, raw: Tensor) -> Tensor:
+        body = self.body(raw[..., 2:])
+        if not any(self.ends):
+            return pad(body, (1, 1), value=PROBABILITY_FLOOR)
+        logits = torch.stack([raw[..., 0], torch.zeros_like(raw[..., 0]), raw[..., 1]], dim=-1)
+        lower, between, upper = floored_softmax(logits + self.end_logits).split(1, dim=-1)
+        return torch.cat([lower, between * body, upper], dim=-1)
+
+    def encode(self, y: Tensor) -> Tensor:
+        index = 1 + self.body.bins.to(y.device).locate(y)
+        return one_hot(index.where(y > -math.inf, 0).where(y < math.inf, self.d - 1), self.d)
+
+    def check(self, y: Tensor) -> None:
+        refuse_rows(y.isnan(), y, "y must be a number")
+
+    def split(self, points: Tensor) -> tuple[BinnedDistribution, Tensor]:
+        """From `[windows * horizon, d]`, the laws between the bounds, and those bounds' masses."""
+        points = points.unflatten(0, (-1, self.rows_per_input))
+        ends = points[..., [0, -1]] * (points.new_tensor(self.ends) > 0)
+        return BinnedDistribution(points[..., 1:-1], self.bins), ends
+
+    def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
+        truth = self.encode(y).to(points.dtype)
+        scores = (
+            self.calibration_loss(points, truth)
+            if name == "crps"
+            else -(points * truth).sum(-1).log()
+        )
+        return scores.double()
+
+    def config(self) -> dict[str, Any]:
+        return {"horizon": self.rows_per_input, "body": self.body.config(), "ends": self.ends}
