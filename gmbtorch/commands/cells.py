@@ -1,4 +1,4 @@
-"""Turn cells of text into numbers and dates, where there is only one way to read them."""
+"""Convert text cells to numbers and dates, and raise an error if their format is ambiguous."""
 
 import re
 import warnings
@@ -19,13 +19,15 @@ from gmbtorch.data.table.columns import UTC_OFFSET, as_text, kind_of, parse_numb
 
 _TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _DAY_OR_MONTH = r"(?:0?[1-9]|[12]\d|3[01])"
+# A date such as 01/02/03 has a two-digit year, so the order of its fields is ambiguous.
 _SHORT_DATE = rf"{_DAY_OR_MONTH}[-/. ]{_DAY_OR_MONTH}[-/. ]\d\d(?:[ T].*)?"
 _THOUSANDS_OR_DECIMALS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+# Formats are guessed or tried on this many cells before the whole column is converted.
 _FIRST_CELLS = 20
 
 
 class _PlainNumbers(NamedTuple):
-    """A column as text and as numbers, both null where it is missing."""
+    """Hold a numeric column both as text and as numbers. Missing cells are null in both."""
 
     cells: pa.Array
     values: pa.Array
@@ -33,10 +35,12 @@ class _PlainNumbers(NamedTuple):
 
 @dataclass
 class _Dots:
-    """What a column's numbers say about their dots: 1.250 could also be a whole number.
+    """Collect evidence on whether a column's dots are decimal points or thousands separators.
+
+    For example, 1.250 could mean either 1.25 or 1250.
 
     Attributes:
-        unclear: A number with a dot, as an example.
+        unclear: The first number seen with a dot, which the error message quotes.
         has_decimals: Whether some dot can only be a decimal point, as in 0.5.
         has_whole: Whether some number has no dot.
         has_final_zero: Whether some number with a dot ends in a zero.
@@ -61,11 +65,15 @@ class _Dots:
 
 
 class CellParser:
-    """Reads a file's columns. A late row can settle a format, so `observe` sees all rows first.
+    """Convert the columns of a file from text to numbers and dates.
+
+    A row late in the file can decide a format. So pass all rows to `observe` and call
+    `refuse_ambiguity` before calling `parse`.
 
     Args:
-        is_text: Whether a column, by its name, stays as it is written.
-        delimiter: The file's separator, if it has one.
+        options: The user's settings for number formats, date formats and missing values.
+        is_text: A function that takes a column name and returns True to leave the column as text.
+        delimiter: The file's field separator, or None for a workbook.
     """
 
     def __init__(self, options: ReadOptions, is_text: IsText, delimiter: str | None) -> None:
@@ -77,7 +85,7 @@ class CellParser:
         self._unclear_dates: set[str] = set()
 
     def observe(self, table: pd.DataFrame) -> None:
-        """Note how these rows write their numbers and dates."""
+        """Record which number and date formats the rows of `table` use."""
         for name, column in table.items():
             if self.is_text(name := str(name)):
                 continue
@@ -92,7 +100,7 @@ class CellParser:
                     self._observe_dates(name, text.drop_duplicates())
 
     def refuse_ambiguity(self) -> None:
-        """Raise if all the rows together still leave two ways to read a column."""
+        """Raise if a column's date or number format is still ambiguous after all observed rows."""
         for name in sorted(self._unclear_dates):
             if len(self._date_formats[name]) != 1:
                 raise ValueError(
@@ -101,7 +109,9 @@ class CellParser:
                 )
         if self.options.decimal or self.options.thousands:
             return
-        # Semicolons go with decimal commas. And a program that writes 950 would write 1.25.
+        # Two signs suggest that a dot separates thousands: a semicolon delimiter, which usually
+        # goes with decimal commas; and 1.250 next to 950, because a program that drops trailing
+        # zeros would have written 1.25.
         may_be_european = self.delimiter == ";" and not any(
             dots.has_decimals for dots in self._dots.values()
         )
@@ -114,7 +124,10 @@ class CellParser:
                 )
 
     def parse(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table with numbers and dates as such. In text, NA stays: it may be Namibia."""
+        """Return the table with its numeric and date columns converted from text.
+
+        Text columns keep missing-value markers such as NA, which may be the code for Namibia.
+        """
         columns = {}
         for name, column in table.items():
             columns[name] = column if self.is_text(str(name)) else self._parse_column(column)
@@ -123,7 +136,10 @@ class CellParser:
         return pd.DataFrame(columns)
 
     def _plain_numbers(self, column: pd.Series) -> _PlainNumbers | None:
-        """The quick way for most columns: None unless all the cells are like -1.5, or missing."""
+        """Convert a text column quickly if every cell is missing or a plain number such as -1.5.
+
+        Return None for any other column.
+        """
         if not isinstance(column.dtype, pd.StringDtype):
             return None
         cells = pa.array(column)
@@ -132,12 +148,12 @@ class CellParser:
             return None
         for kind in (pa.int64(), pa.float64()):
             with suppress(pa.ArrowInvalid):
-                cells[:_FIRST_CELLS].cast(kind)  # A failure is slow on many cells.
+                cells[:_FIRST_CELLS].cast(kind)  # A failing cast is slow, so try a few first.
                 return _PlainNumbers(cells, cells.cast(kind))
         return None
 
     def _filled_text(self, column: pd.Series) -> pd.Series | None:
-        """The cells, with markers of missing values left out; None if they are not text."""
+        """Return the cells as text with missing-value markers masked, or None if not text."""
         filled = column.mask(as_text(column).isin(self.options.missing))
         is_text = infer_dtype(filled) in ("string", "mixed", "mixed-integer")
         return as_text(filled) if is_text else None
@@ -145,7 +161,7 @@ class CellParser:
     def _parse_column(self, column: pd.Series) -> pd.Series:
         if plain := self._plain_numbers(column):
             return pd.Series(plain.values.to_numpy(zero_copy_only=False), column.index)
-        if (text := self._filled_text(column)) is None:  # A workbook's numbers or dates.
+        if (text := self._filled_text(column)) is None:  # A workbook has already typed the cells.
             return column.mask(as_text(column).isin(self.options.missing)).infer_objects()
         kind = kind_of(text)
         if kind == "date" or self._has_date_format(text.dropna()):
@@ -165,7 +181,8 @@ class CellParser:
             whole = rf"[-+]?\d{{1,3}}(?:{mark}\d\d\d?)*{mark}\d\d\d"
             is_grouped = text.str.fullmatch(rf"{whole}(?:[{decimal_mark}]\d*)?", na=False)
             plain = text.mask(is_grouped, text.str.replace(mark, "", regex=True))
-        if decimal_mark == ",":  # A dot that is left could be a decimal mark, or for thousands.
+        # A remaining dot could be a decimal point or a thousands separator, so it is an error.
+        if decimal_mark == ",":
             refuse_values(text, plain.str.contains(".", regex=False, na=False), "a number")
             plain = plain.str.replace(",", ".")
         numbers = parse_numbers(plain)
@@ -174,17 +191,25 @@ class CellParser:
         return plain.astype("int64[pyarrow]").astype("int64") if is_whole else numbers
 
     def _has_date_format(self, text: pd.Series) -> bool:
-        """Whether a column that looks like numbers or names, as Jan-24 does, is in the format."""
+        """Return whether the first cells match the user's `date_format`.
+
+        This check finds dates that look like numbers or names, such as Jan-24.
+        """
         if not self.options.date_format or text.empty:
             return False
         sample = text.head(_FIRST_CELLS)
         dates = _to_dates(sample, self.options.date_format)
-        if sample.str.isdigit().all():  # With fields that are too short, any number could match.
+        # pandas accepts unpadded fields, so almost any number would parse. Require a round trip.
+        if sample.str.isdigit().all():
             return bool((dates.dt.strftime(self.options.date_format) == sample).fillna(False).all())
         return bool(dates.notna().all())
 
     def _parse_dates(self, text: pd.Series) -> pd.Series:
-        """Timestamps; or else the text, for the model to read its offsets or name a bad value."""
+        """Return the column as timestamps, or as text if the model has to handle it.
+
+        The model reads UTC offsets itself, and reports values that are not dates. This method
+        raises only if a given or detected format fits some of the values but not all.
+        """
         formats = self._date_formats.get(str(text.name), [])
         if pattern := self.options.date_format or next(iter(formats), None):
             dates = _to_dates(text, pattern)
@@ -198,7 +223,7 @@ class CellParser:
         return dates if dates.notna().sum() == text.notna().sum() else text
 
     def _observe_dates(self, name: str, text: pd.Series) -> None:
-        """Keep the formats that fit all the column's dates, and note if they disagree."""
+        """Keep the formats that fit every date so far, and record whether they are ambiguous."""
         if text.empty:
             return
         if name not in self._date_formats:
@@ -214,12 +239,12 @@ class CellParser:
 
 
 def _not_plain_pattern(options: ReadOptions) -> str:
-    """Matches cells that Arrow could read as numbers, but that may mean something else."""
-    patterns = [r"^0\w"]  # A code.
+    """Return a regex for cells that Arrow could read as numbers but may mean something else."""
+    patterns = [r"^0\w"]  # A leading zero suggests a code.
     if options.decimal_mark == ",":
-        patterns.append(r"\.")  # Thousands.
+        patterns.append(r"\.")  # The dot may separate thousands.
     if options.date_format:
-        patterns.append(r"^\d{4,}$")  # A date.
+        patterns.append(r"^\d{4,}$")  # The digits may be a date.
     return "|".join(patterns)
 
 
@@ -228,9 +253,12 @@ def _any_match(cells: pa.Array, pattern: str) -> bool:
 
 
 def _guess_formats(text: pd.Series) -> list[str]:
-    """What pandas makes of these dates, with the day or the month first. ISO needs no format."""
+    """Return the day-first and month-first formats that pandas guesses for the dates in `text`.
+
+    ISO formats are left out, because ISO dates are parsed without an explicit format.
+    """
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # That it ignored `dayfirst`.
+        warnings.simplefilter("ignore", UserWarning)  # pandas warns when it ignores `dayfirst`.
         guesses = {
             guess_datetime_format(date, dayfirst=dayfirst)
             for date in text

@@ -1,4 +1,7 @@
-"""Classes that the user names in a recipe or an option. A model file never gets to name one."""
+"""Import the classes that a user names in a recipe or a command-line option.
+
+Importing runs code, so class paths are never taken from a model file.
+"""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -7,7 +10,10 @@ from gmbtorch.learners import LEARNERS
 
 
 def find_learner(name: str | None) -> Any:
-    """A built-in's name as it is, or the class at a path such as `my_models.Wide`."""
+    """Return the learner class at an import path such as `my_models.Wide`.
+
+    None and the name of a built-in learner are returned unchanged.
+    """
     if name is None or name in LEARNERS:
         return name
     if "." not in name:
@@ -16,7 +22,7 @@ def find_learner(name: str | None) -> Any:
 
 
 def instantiate(spec: dict[str, Any]) -> Any:
-    """An object from its `class_path` and `init_args`, as Lightning's own recipes give them."""
+    """Create an object from a dict of `class_path` and `init_args`, as in a Lightning config."""
     if "class_path" not in spec or spec.keys() - {"class_path", "init_args"}:
         raise ValueError(f"expected a class_path, and optionally init_args, got {spec}")
     return _find(spec["class_path"])(**spec.get("init_args", {}))

@@ -1,4 +1,4 @@
-"""The options of the readers."""
+"""Define the `--read.*` options, which control how the commands read a data file."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -8,6 +8,7 @@ import pandas as pd
 
 from gmbtorch.utils.checks import check_integer
 
+# An `IsText` function takes a column name and returns True if the column must stay text.
 IsText = Callable[[str], bool]
 
 
@@ -42,7 +43,7 @@ class ReadOptions:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        if self.delimiter == "\\t":  # As a shell passes it.
+        if self.delimiter == "\\t":  # A shell passes \t as a backslash and a letter.
             self.delimiter = "\t"
         if self.delimiter is not None and len(self.delimiter) != 1:
             raise ValueError(f"--read.delimiter must be one character, got {self.delimiter!r}")
@@ -55,15 +56,15 @@ class ReadOptions:
 
     @property
     def decimal_mark(self) -> str | None:
-        """`decimal`; or a comma, where dots separate thousands."""
+        """Return a comma if dots separate thousands, and otherwise the `decimal` option."""
         return "," if self.thousands == "." else self.decimal
 
     def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
+        """Return the options that differ from their defaults."""
         defaults = asdict(ReadOptions())
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
     def missing_numbers(self) -> list[float]:
-        """The markers that are numbers, such as -200, which a file may also write as -200.0."""
+        """Return the numeric entries of `missing` as floats, so that -200 also matches -200.0."""
         numbers = pd.to_numeric(pd.Series(self.missing, dtype=str).str.replace(",", "."), "coerce")
         return numbers.dropna().astype(float).tolist()

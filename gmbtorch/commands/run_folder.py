@@ -1,4 +1,4 @@
-"""The folder of a training run: which files in it are the run's, and who may write them."""
+"""Manage the output folder of a training run, so that a run never overwrites a user's files."""
 
 import re
 import shutil
@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from gmbtorch.model.storage import MODEL_FILE
 from gmbtorch.utils.files import atomic_write, remove_scratch
 
-# A run's files, each with text near its start that tells it from a user's file of the same name.
-# They are published in this order, so the model marks a finished run.
+# Each file that a run writes maps to a regex that matches near the start of the file. The regex
+# distinguishes a run's file from a user's file of the same name.
+# The files are published in this order. The model comes last, so it marks a finished run.
 _SIGNATURES = {
     "config.yaml": rb"(?ms)^overwrite: false\s.*^more_rounds: 0\s",
     "history.csv": rb"\Around,status,step,epsilon,",
@@ -24,10 +25,14 @@ _SIGNATURE_BYTES = 2**20
 
 
 class RunFolder:
-    """One run writes here at a time. It replaces only the files of a run, and only when told to.
+    """Guard the folder that a training run writes to.
+
+    Only one run can write to the folder at a time. A run replaces only files that an earlier run
+    wrote, and replaces a finished run only if `overwrite` is set.
 
     Args:
-        inputs: Files that the run reads, and so must never write.
+        path: The folder, which need not exist yet.
+        inputs: The files that the run reads, and so must never overwrite.
         overwrite: Whether to replace a finished run.
     """
 
@@ -36,13 +41,13 @@ class RunFolder:
         self._staging = path / ".gmbtorch-staging"
 
     def check(self) -> None:
-        """Raise if finishing a run here would replace a file that it may not."""
+        """Raise if finishing a run in this folder would replace a file that must be kept."""
         if self.path.exists() and not self.path.is_dir():
             raise NotADirectoryError(f"{self.path} is a file, but --out must be a folder")
         present = [self.path / name for name in _SIGNATURES if (self.path / name).exists()]
         for file in present:
             refuse_input(file, self.inputs)
-            if not _is_of_a_run(file):
+            if not _is_run_output(file):
                 raise FileExistsError(
                     f"{file} was not written by a training run, and would be replaced: move it, "
                     "or pass another --out"
@@ -56,7 +61,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other runs out. The system frees the lock if this process is killed."""
+        """Lock the folder against other runs, or raise if another run holds the lock.
+
+        The operating system releases the lock if this process is killed.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         lock_file = self.path / ".gmbtorch-lock"
         try:
@@ -70,17 +78,20 @@ class RunFolder:
                 self.check()  # A run may have finished here since the first check.
                 yield
             finally:
-                with suppress(OSError):  # Windows keeps an open file.
+                with suppress(OSError):  # Windows cannot delete an open file.
                     lock_file.unlink()
 
     @contextmanager
     def publishing(self) -> Iterator[Path]:
-        """A folder to write the run's files in. Only once all are there do they replace the old."""
+        """Yield a staging folder for the run's files, and copy them into place on exit.
+
+        The files of an earlier run are replaced only after all the new files have been written.
+        """
         self._staging.mkdir(exist_ok=True, mode=0o700)
         for name in _SIGNATURES.keys() - {MODEL_FILE}:
             (self._staging / name).unlink(missing_ok=True)
         yield self._staging
-        self.check()  # Training takes long, and a user may have saved a file here meanwhile.
+        self.check()  # A user may have saved a file here during training.
         for name in _SIGNATURES:
             remove_scratch(self.path / name)
             if (self._staging / name).exists():
@@ -97,7 +108,8 @@ def refuse_input(output: Path, inputs: Sequence[Path]) -> None:
         raise FileExistsError(f"{output} would overwrite an input: write to another place")
 
 
-def _is_of_a_run(file: Path) -> bool:
+def _is_run_output(file: Path) -> bool:
+    """Return whether the file's contents show that a training run wrote it."""
     if not file.is_file():
         return False
     with file.open("rb") as contents:

@@ -1,4 +1,4 @@
-"""The one place where the commands read and write tables."""
+"""Read and write tables. The commands do all their table input and output through this module."""
 
 import gzip
 import re
@@ -24,9 +24,11 @@ from gmbtorch.data.table.columns import is_blank
 from gmbtorch.data.table.names import match_names
 from gmbtorch.utils.files import atomic_write
 
-# What a spreadsheet would run as a formula, unless it is a plain number.
+# This matches text that a spreadsheet would run as a formula. Plain numbers are exempt.
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+$)[-+=@\t\r]")
+# The readers raise these errors on a corrupt or truncated file.
 _DAMAGE = pa.ArrowInvalid, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, LookupError
+# A value counts as a total only if it is the sum of at least this many non-zero values.
 _MIN_TOTALLED_ROWS = 5
 
 Headers = Sequence[Sequence[str]]
@@ -35,12 +37,15 @@ Headers = Sequence[Sequence[str]]
 def read_table(
     source: str, options: ReadOptions, is_text: IsText, headers: Headers = ()
 ) -> pd.DataFrame:
-    """A built-in table, or a CSV, TSV, gzip, Parquet or xlsx file.
+    """Read a built-in table, or a CSV, TSV, gzip, Parquet or xlsx file.
 
     Args:
-        is_text: Whether a column, by its name, stays as it is written.
-        headers: Lists of columns that the file may have. Its names are spelled as these are, and
-            a file without a header takes the first list of its own length.
+        source: A file path, or the name of a built-in table.
+        options: The settings for reading the file.
+        is_text: A function that takes a column name and returns True to leave the column as text.
+        headers: Alternative lists of the column names to expect. A name in the file that matches
+            one loosely takes the expected spelling. A file without a header uses the first list
+            that has the right length.
     """
     (table,) = read_chunks(source, options, is_text, sys.maxsize, headers)
     return table
@@ -49,7 +54,10 @@ def read_table(
 def read_chunks(
     source: str, options: ReadOptions, is_text: IsText, n_rows: int, headers: Headers = ()
 ) -> Iterator[pd.DataFrame]:
-    """`read_table`, `n_rows` at a time. A workbook comes whole."""
+    """Yield the table that `read_table` would return, `n_rows` rows at a time.
+
+    A workbook or a built-in table always comes as a single chunk.
+    """
     if source in DATASETS:
         yield DATASETS[source]()
         return
@@ -70,12 +78,13 @@ def read_chunks(
 
 
 def refuse_totals(table: pd.DataFrame, source: str) -> None:
-    """Raise if the first or the last row is the sum of the others, as a report's total is."""
+    """Raise if the first or the last row is the sum of the others, like the total in a report."""
     numbers = table.select_dtypes("number", exclude="timedelta")
     values = numbers.to_numpy(float, na_value=0)
     for which, row, others in ("first", values[0], values[1:]), ("last", values[-1], values[:-1]):
         is_total = np.isclose(row, others.sum(axis=0), rtol=1e-3, atol=0)
-        # A sum of several values, beyond any one of them, and in several columns, is no chance.
+        # To rule out coincidence, the total must sum several values, clearly exceed each of them,
+        # and appear in at least a quarter of the row's non-zero columns.
         is_total &= np.count_nonzero(others, axis=0) >= _MIN_TOTALLED_ROWS
         is_total &= np.abs(row) > 1.5 * np.abs(others).max(axis=0, initial=0)
         if is_total.any() and is_total.sum() >= np.count_nonzero(row) / 4:
@@ -99,6 +108,7 @@ def _readable_path(source: str) -> Path:
 def _typed_chunks(
     path: Path, options: ReadOptions, is_text: IsText, n_rows: int, headers: Headers
 ) -> Iterator[pd.DataFrame]:
+    """Yield the file's chunks with their columns named and their numbers and dates converted."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         for table in read_parquet(path, n_rows):
@@ -114,7 +124,8 @@ def _typed_chunks(
                 names = list(_stand_in_header(table.shape[1], headers, path))
             yield table.set_axis(names, axis=1)
 
-    # A file that comes in one piece is read once, and one that is streamed, twice.
+    # Detecting formats and converting take one pass each. A file that is loaded whole is kept in
+    # memory for both passes, and a streamed file is read twice.
     whole = list(read_cells()) if file is None or n_rows == sys.maxsize else None
     parser = CellParser(options, is_text, file.delimiter if file else None)
     for table in whole or read_cells():
@@ -129,7 +140,7 @@ def _spelled_as(headers: Headers, names: Iterable[Any]) -> list[str]:
 
 
 def _unique(names: list[str], ignore_case: bool) -> list[str]:
-    """The names, with column0 and so on for blank ones, and a suffix such as _1 on repeats."""
+    """Return unique names: a blank name becomes column0 or similar, and a repeat gets _1, _2."""
     digits, seen, unique = len(str(len(names) - 1)), Counter[str](), []
     key_of = str.lower if ignore_case else str
     for position, name in enumerate(names):
@@ -143,6 +154,7 @@ def _unique(names: list[str], ignore_case: bool) -> list[str]:
 
 
 def _stand_in_header(width: int, headers: Headers, path: Path) -> Sequence[str]:
+    """Return column names for a file that has `width` columns and no header."""
     if not headers:
         return [f"column{number}" for number in range(1, width + 1)]
     if fitting := [header for header in headers if len(header) == width]:
@@ -153,7 +165,7 @@ def _stand_in_header(width: int, headers: Headers, path: Path) -> Sequence[str]:
 
 
 def _without_empty_end(tables: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:
-    """Leave out the empty rows that spreadsheets save below the data, and say so."""
+    """Drop the empty rows that spreadsheets save below the data, with a warning."""
     empty: list[pd.DataFrame] = []
     for table in tables:
         end = len(table)
@@ -171,20 +183,24 @@ def _without_empty_end(tables: Iterable[pd.DataFrame], path: Path) -> Iterator[p
 
 
 def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
-    """A CSV file, in which text that looks like a formula is marked as text. Counts its rows."""
+    """Write a table, or its chunks, to a CSV file and return the number of rows.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     n_rows = 0
     with atomic_write(path) as scratch:
         for chunk in [table] if isinstance(table, pd.DataFrame) else table:
-            chunk = chunk.rename(columns=_as_text)
+            chunk = chunk.rename(columns=_escape_formula)
             for position, (_, column) in enumerate(chunk.items()):
                 if column.dtype.kind == "O":
-                    chunk.isetitem(position, column.map(_as_text).array)
+                    chunk.isetitem(position, column.map(_escape_formula).array)
             chunk.to_csv(scratch, index=False, header=not n_rows, mode="a")
             n_rows += len(chunk)
     return n_rows
 
 
 def require_columns(table: pd.DataFrame, names: list[str], source: str, option: str = "") -> None:
+    """Raise if `table` lacks any of `names`. The message suggests setting `option`, if given."""
     if missing := [name for name in names if name not in table.columns]:
         found = ", ".join(map(repr, table.columns[:12])) + (", ..." if table.shape[1] > 12 else "")
         raise ValueError(
@@ -194,5 +210,5 @@ def require_columns(table: pd.DataFrame, names: list[str], source: str, option: 
         )
 
 
-def _as_text(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -1,7 +1,8 @@
-"""CSV and TSV files, as cells of text.
+"""Read CSV and TSV files as cells of text.
 
-DuckDB looks at the first lines once, for the separator and any title. The `csv` module then reads
-every line strictly, so a line that does not fit the table is an error, and is never skipped.
+DuckDB inspects the first lines once, to detect the separator and any title lines. The `csv` module
+then parses every line strictly, so a line that does not fit the table raises an error and is never
+skipped.
 """
 
 import csv
@@ -22,7 +23,7 @@ from gmbtorch.commands.read_options import ReadOptions
 
 _SNIFFED_LINES = 100
 _MAX_TITLE_LINES = 10
-_BLOCK_ROWS = 4096  # Held as Python objects at one time.
+_BLOCK_ROWS = 4096  # At most this many rows are held as Python objects at one time.
 _LONGEST_CELL = 2**31 - 1
 _SNIFF = """
     SELECT Delimiter, SkipRows, Columns FROM sniff_csv(
@@ -32,11 +33,11 @@ _SNIFF = """
 
 
 class TextFile:
-    """A file of delimited text, which can be read more than once.
+    """Read a delimited text file, which may be gzipped, as many times as needed.
 
     Attributes:
         delimiter: The field separator.
-        skip: How many lines precede the table.
+        skip: The number of lines above the table.
     """
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -53,7 +54,10 @@ class TextFile:
         self._skip_spaces = _has_spaced_quotes(lines[title_lines:], self.delimiter)
 
     def chunks(self, n_rows: int) -> Iterator[pd.DataFrame]:
-        """The cells as written, `n_rows` at a time. The columns have the header's names, if any."""
+        """Yield the unconverted cells, `n_rows` rows at a time.
+
+        Columns are named by the header, or numbered from 0 if the file has no header.
+        """
         rows = self._rows()
         header = next(rows) if self.options.header else None
         while blocks := [*_blocks(islice(rows, n_rows))]:
@@ -65,7 +69,7 @@ class TextFile:
         return opener(self.path, "rt", encoding=self.options.encoding, newline="")
 
     def _sniff(self, lines: list[str]) -> tuple[str, int]:
-        """The separator, and how many of the `lines` are a title."""
+        """Return the separator and the number of title lines at the start of `lines`."""
         options = self.options
         settings = {
             "delim": options.delimiter,
@@ -76,7 +80,7 @@ class TextFile:
         given = {name: value for name, value in settings.items() if value is not None}
         query = _SNIFF.format(given="".join(f", {name} = ${name}" for name in given))
         with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
-            # DuckDB trips on mixed line endings, and on a line of spaces.
+            # Clean the sample, because mixed line endings and lines of spaces confuse DuckDB.
             sample = Path(folder, "sample.csv")
             sample.write_text("\n".join(line.rstrip("\r\n ") for line in lines) + "\n", "utf-8")
             try:
@@ -90,13 +94,14 @@ class TextFile:
                 return options.delimiter, 0
         delimiter, title_lines, columns = result[0]
         if len(columns) == 1 and options.delimiter is None:
-            # Uneven rows look like one column to DuckDB. Reading will name the line at fault.
+            # DuckDB sees a single column if rows differ in length. Take the separator from the
+            # header, so that `_rows` can report the faulty line.
             in_header = re.search("[;\t|]|,", columns[0]["name"])
             delimiter = in_header[0] if in_header else delimiter
         return delimiter, title_lines
 
     def _check_title(self, lines: list[str]) -> None:
-        """Say which lines are skipped. Refuse to skip any that could be rows of the table."""
+        """Warn that the title `lines` are skipped, or raise if they could be rows of the table."""
         title = [text for line in lines if (text := line.strip().rstrip(self.delimiter))]
         with_cells = [line for line in title if self.delimiter in line]
         if len(title) > _MAX_TITLE_LINES or len(with_cells) > 1:
@@ -110,7 +115,7 @@ class TextFile:
             warnings.warn(message, stacklevel=2)
 
     def _rows(self) -> Iterator[list[str]]:
-        """The header and the rows, all with one number of cells."""
+        """Yield the header and then each row, all with the same number of cells."""
         csv.field_size_limit(_LONGEST_CELL)
         width, last_line = 0, self.skip
         with self._open() as file:
@@ -124,7 +129,7 @@ class TextFile:
                 for cells in reader:
                     line, last_line = last_line + 1, self.skip + reader.line_num
                     if width != 1 and len(cells) <= 1 and not "".join(cells).strip():
-                        continue  # A blank line. In a table of one column, it is an empty cell.
+                        continue  # Skip a blank line. In a one-column table it is an empty cell.
                     width = width or len(cells)
                     if last_line > line:
                         self._check_line_breaks(cells, line, last_line)
@@ -136,6 +141,7 @@ class TextFile:
                 ) from error
 
     def _resized(self, cells: list[str], width: int, line: int) -> list[str]:
+        """Pad or trim a row to `width` cells where that is allowed, and otherwise raise."""
         is_empty = not "".join(cells).strip()
         if len(cells) < width and (self.options.pad_short_rows or is_empty):
             return cells + [""] * (width - len(cells))
@@ -153,7 +159,10 @@ class TextFile:
         )
 
     def _check_line_breaks(self, cells: list[str], first_line: int, last_line: int) -> None:
-        """Two stray quotes are valid CSV, and turn the rows between them into one cell."""
+        """Warn about a row that spans lines, or raise if its cells seem to contain whole rows.
+
+        Two stray quotes are valid CSV, but they merge all the rows between them into one cell.
+        """
         n_breaks = last_line - first_line
         n_separators = "".join(cells).count(self.delimiter)
         if n_breaks > 2 and n_separators >= n_breaks * (len(cells) - 1) > 0:
@@ -166,7 +175,7 @@ class TextFile:
 
 
 def _first_lines(file: Iterator[str]) -> list[str]:
-    """A sample that does not end inside a quoted cell, if a few more lines can avoid it."""
+    """Return the first lines of a file, adding more if the sample would end in a quoted cell."""
     lines = list(islice(file, 2 * _SNIFFED_LINES))
     n_quotes = 0
     for number, line in enumerate(lines, start=1):
@@ -177,14 +186,17 @@ def _first_lines(file: Iterator[str]) -> list[str]:
 
 
 def _count_padded_titles(lines: list[str], delimiter: str) -> int:
-    """Spreadsheets pad a title with separators, as in `Sales,,,`, so DuckDB takes it for a row."""
+    """Count the leading title lines that are padded with separators, such as `Sales,,,`.
+
+    Spreadsheets export titles in this form, and DuckDB mistakes them for rows.
+    """
     separator = re.escape(delimiter)
     padded = re.compile(rf'(?:"[^"]*"|[^{separator}]*)(?:{separator}(?:"")?){{2,}}\s*')
     return len(list(takewhile(padded.fullmatch, lines)))
 
 
 def _has_spaced_quotes(lines: list[str], delimiter: str) -> bool:
-    """Whether the file has a space after each separator, and then quotes, as in `1, "a, b"`."""
+    """Return whether separators are followed by a space and some by a quote, as in `1, "a, b"`."""
     first = next((line for line in lines if line.strip()), "")
     is_spaced = first.count(f"{delimiter} ") == first.count(delimiter) > 0
     return is_spaced and any(f'{delimiter} "' in line for line in lines)

@@ -1,4 +1,4 @@
-"""Parquet files and workbooks, whose cells have types of their own."""
+"""Read Parquet files and Excel workbooks, which store a type with their values."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,15 +10,17 @@ from pandas.io.parquet import get_engine  # type: ignore[attr-defined]
 
 from gmbtorch.commands.read_options import ReadOptions
 
+# This key of `DataFrame.attrs` lists the columns that came from a saved index.
 INDEX_COLUMNS = "index columns"
 
 
 def read_parquet(path: Path, n_rows: int) -> Iterator[pd.DataFrame]:
-    """The frame that was saved, `n_rows` at a time.
+    """Yield the frame that is saved in a Parquet file, `n_rows` rows at a time.
 
-    Its index comes as columns, so that options can name them. `attrs[INDEX_COLUMNS]` lists those.
+    The saved index becomes ordinary columns, so that command options can refer to it by name.
+    `attrs[INDEX_COLUMNS]` of each chunk lists those columns.
     """
-    get_engine("pyarrow")  # Registers pandas' own types, such as periods, with Arrow.
+    get_engine("pyarrow")  # This registers pandas' own types, such as periods, with Arrow.
     with pq.ParquetFile(path) as file:
         description, start = file.schema_arrow.pandas_metadata or {}, 0
         for batch in file.iter_batches(max(1, min(n_rows, file.metadata.num_rows))):
@@ -27,12 +29,18 @@ def read_parquet(path: Path, n_rows: int) -> Iterator[pd.DataFrame]:
 
 
 def _as_saved(table: pd.DataFrame, description: dict[str, Any], start: int) -> pd.DataFrame:
-    """Restore what Arrow leaves to pandas' `description`, for the rows from number `start` on."""
+    """Restore a chunk's categorical types, and turn its saved index into columns.
+
+    Args:
+        table: The chunk, as Arrow converted it.
+        description: The pandas metadata of the Parquet file.
+        start: The position of the chunk's first row in the file.
+    """
     index = {}
     for level, saved in enumerate(description.get("index_columns", [])):
         if isinstance(saved, str):
             index[saved] = table.index.get_level_values(level)
-        elif saved["name"] is not None:  # A range of numbers, of which only the ends are saved.
+        elif saved["name"] is not None:  # A RangeIndex is saved as just its start, stop and step.
             numbers = pd.RangeIndex(saved["start"], saved["stop"], saved["step"])
             index[str(saved["name"])] = numbers[start : start + len(table)]
     table = table.reset_index(drop=True).rename(columns=str)
@@ -48,11 +56,11 @@ def _as_saved(table: pd.DataFrame, description: dict[str, Any], start: int) -> p
 
 
 def read_workbook(path: Path, options: ReadOptions) -> pd.DataFrame:
-    """One sheet, whose columns hold objects: numbers, dates and text."""
+    """Return one sheet of a workbook, with object columns that hold numbers, dates and text."""
     with pd.ExcelFile(path) as workbook:
         names = workbook.sheet_names
         sheets = {str(number): name for number, name in enumerate(names)}
-        sheets |= {str(name): name for name in names}  # A sheet may be named 2024.
+        sheets |= {str(name): name for name in names}  # A name such as 2024 overrides a position.
         if options.sheet is not None and str(options.sheet) not in sheets:
             raise ValueError(
                 f"{path} has no sheet {options.sheet}: set --read.sheet to one of {names}"

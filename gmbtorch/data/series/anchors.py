@@ -1,4 +1,7 @@
-"""Plain forecasts from a `past` `[batch, context]`, in which NaN is unknown."""
+"""Compute the anchor, a simple baseline forecast that a window's values are measured against.
+
+Throughout this module, `past` has the shape `[batch, context]`, and NaN marks an unknown value.
+"""
 
 import math
 
@@ -6,20 +9,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+# In the seasonal pattern, each season has this weight relative to the season after it.
 _CYCLE_DECAY = 0.75
+# A row needs this many known values, and an outlier lies this many ranges beyond the other values.
 _MIN_VALUES_FOR_OUTLIERS, _OUTLIER_RANGES = 12, 10
 
 
 def blended_anchor(past: Tensor, horizon: int, season: int) -> tuple[Tensor, Tensor]:
-    """A forecast `[batch, context + horizon]` and its error `[batch, 1]`. `past` must end on 0.
+    """Return a baseline forecast `[batch, context + horizon]` and its typical error `[batch, 1]`.
 
-    It blends the seasonal pattern with that last value, by how each would have fared.
+    The forecast blends the seasonal pattern with the last known value, and favours whichever would
+    have had the smaller error in `past`. The caller must shift `past` so that its last known value
+    is 0.
     """
     whole_seasons = season * math.ceil(horizon / 2 / season)
     seasonal_error = _typical_change(past, whole_seasons)
     lags = [1 + (horizon - 1) * third // 3 for third in range(4)]
     flat_error = row_mean(torch.cat([_typical_change(past, lag) for lag in lags], dim=1))
-    # A short past has no such pairs, and one that repeats exactly has no change.
+    # An error estimate is NaN if the past is too short for the lag, or repeats exactly at the lag.
     deviation = mean_deviation(past)
     flat_error = flat_error.where(~flat_error.isnan(), deviation)
     repeats = (past[:, whole_seasons:] == past[:, :-whole_seasons]).any(1, keepdim=True)
@@ -30,44 +37,60 @@ def blended_anchor(past: Tensor, horizon: int, season: int) -> tuple[Tensor, Ten
 
 
 def by_phase(past: Tensor, season: int) -> Tensor:
-    """`[batch, cycles, season]`, where the origin's phase is 0."""
+    """Split `past` into seasons `[batch, cycles, season]`, padding the start with NaN.
+
+    The last season ends where `past` ends, so the first forecast step has phase 0.
+    """
     return pad(past, (-past.shape[1] % season, 0), value=math.nan).unflatten(1, (-1, season))
 
 
 def mean_deviation(values: Tensor) -> Tensor:
+    """Return each row's mean absolute deviation `[batch, 1]` from its mean, ignoring NaN."""
     return row_mean((values - row_mean(values)).abs())
 
 
 def latest_known(values: Tensor, dim: int) -> Tensor:
-    """The last value along `dim` that is not NaN, if there is one. That axis stays, at size 1."""
+    """Return the last non-NaN value along `dim`, or NaN if there is none. `dim` keeps size 1."""
     backwards = values.flip(dim)
     return backwards.gather(dim, backwards.isnan().byte().argmin(dim, keepdim=True))
 
 
 def mask_outliers(past: Tensor) -> Tensor:
-    """Without up to two values at each end that lie far beyond the range of the others."""
+    """Return `past` with outliers replaced by NaN.
+
+    Only the two highest and the two lowest values of a row can be outliers, and only if they lie
+    far outside the range of the row's other values.
+    """
     if past.shape[1] < _MIN_VALUES_FOR_OUTLIERS:
         return past
     high = past.nan_to_num(-math.inf).topk(3).values[:, 2:]
     low = past.nan_to_num(math.inf).topk(3, largest=False).values[:, 2:]
     enough = (~past.isnan()).sum(1, keepdim=True) >= _MIN_VALUES_FOR_OUTLIERS
     reach = _OUTLIER_RANGES * (high - low)
-    wild = (past < low - reach) | (past > high + reach)
-    return past.masked_fill(wild & enough & (reach > 0), math.nan)
+    is_outlier = (past < low - reach) | (past > high + reach)
+    return past.masked_fill(is_outlier & enough & (reach > 0), math.nan)
 
 
 def _typical_change(past: Tensor, lag: int) -> Tensor:
-    """`[batch, 1]`. Where most steps change nothing, the size of a change is what matters."""
+    """Return the mean size `[batch, 1]` of the non-zero changes over `lag` steps.
+
+    Zero changes are left out, because they would understate the scale of a mostly flat series.
+    """
     changes = (past[:, lag:] - past[:, :-lag]).abs().nan_to_num(0)
     return changes.sum(1, keepdim=True) / changes.sign().sum(1, keepdim=True)
 
 
 def row_mean(values: Tensor) -> Tensor:
+    """Return each row's mean `[batch, 1]`, ignoring NaN."""
     return values.nanmean(1, keepdim=True)
 
 
 def _pattern(past: Tensor, horizon: int, season: int) -> Tensor:
-    """The latest season's level plus the recent seasons' shape, over the whole window."""
+    """Return the seasonal forecast `[batch, context + horizon]`.
+
+    The forecast is the mean of the latest season plus the average seasonal shape, in which recent
+    seasons weigh most.
+    """
     cycles = by_phase(past, season)
     levels = cycles.nanmean(2, keepdim=True)
     recency = _CYCLE_DECAY ** torch.arange(cycles.shape[1], 0, -1, device="cpu")[:, None]

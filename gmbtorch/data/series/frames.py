@@ -1,4 +1,4 @@
-"""A long frame, checked and put in order."""
+"""Validate and sort a frame in long format, which has one row for each series and time."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,12 +14,18 @@ from gmbtorch.data.table.levels import factorize_levels
 
 @dataclass
 class ColumnRoles:
-    """What a long frame's columns are for. A frame of one series may lack the `id`.
+    """Record which columns of a long-format frame hold the id, time, target and covariates.
 
     Attributes:
-        timezone: The zone to read times in, if they do not carry it.
-        missing_markers: Numbers that stand for a missing target.
-        time_parts: The columns that make the `time`, if there are several.
+        id: The column that identifies the series. A frame with a single series may lack it.
+        time: The time column, or the name given to the joined `time_parts`.
+        target: The column to forecast.
+        static: The covariates that are constant within a series.
+        past: The covariates that are known only before the forecast starts.
+        future: The covariates that are also known over the horizon.
+        timezone: The time zone that times are converted to, or read in if they have none.
+        missing_markers: Sentinel values that stand for a missing target.
+        time_parts: The columns that together give the time, if there are several.
     """
 
     id: str
@@ -47,35 +53,41 @@ class ColumnRoles:
 
     @property
     def values(self) -> list[str]:
+        """Return the names of the target and all the covariates."""
         return [self.target, *self.static, *self.past, *self.future]
 
     @property
     def names(self) -> list[str]:
-        """All the columns that are read."""
+        """Return the names of all the columns that are read."""
         return list(dict.fromkeys([self.id, *(self.time_parts or [self.time]), *self.values]))
 
     def time_columns_in(self, frame: pd.DataFrame) -> list[str]:
-        """The time's parts, unless the frame has them joined already, as forecasts do."""
+        """Return the names of the columns that hold the time in `frame`.
+
+        The names are the `time_parts`, unless there are none or the frame already has them joined
+        into one column, as a forecast does.
+        """
         is_joined = self.time in frame.columns and frame[self.time].dtype.kind == "M"
         return self.time_parts if self.time_parts and not is_joined else [self.time]
 
     def keys_in(self, frame: pd.DataFrame) -> list[str]:
-        """The id, if the frame has one, and the time."""
+        """Return the names of the id and time columns, leaving out any that `frame` lacks."""
         return [name for name in (self.id, self.time) if name in frame.columns]
 
     def read_target(self, table: pd.DataFrame) -> NDArray[np.float64]:
+        """Return the target as floats `[n]`, with NaN in place of sentinel values."""
         values = as_numbers(table[self.target])
         return np.where(np.isin(values, self.missing_markers), np.nan, values)
 
 
 class SortedFrame(NamedTuple):
-    """Rows in order of series and time, one for each pair.
+    """Hold the n rows of S series, sorted by series and time, with no time repeated in a series.
 
     Attributes:
-        ids: `[S]`, in order of appearance; None for one series without an id.
-        series: `[n]`, each row's place among them.
-        times: `[n]`, integers or timestamps.
-        table: The rows' other columns.
+        ids: `[S]`, the series ids in order of appearance, or None for one series without an id.
+        series: `[n]`, the position of each row's series in `ids`.
+        times: `[n]`, each row's time, as an integer or a timestamp.
+        table: The other columns of the rows.
     """
 
     ids: pd.Index | None
@@ -85,16 +97,16 @@ class SortedFrame(NamedTuple):
 
     @property
     def follows(self) -> NDArray[np.bool_]:
-        """`[n - 1]`: which rows are of the same series as the one before."""
+        """Return a mask `[n - 1]` that is True at i if rows i and i + 1 are in the same series."""
         return self.series[1:] == self.series[:-1]
 
     @property
     def firsts(self) -> NDArray[np.intp]:
-        """`[S]`: each series' first row."""
+        """Return the position `[S]` of the first row of each series."""
         return np.flatnonzero(np.append(True, ~self.follows))
 
     def frame(self, roles: ColumnRoles) -> pd.DataFrame:
-        """As a long frame again, with the target as numbers."""
+        """Return the rows as a long-format DataFrame, with the target converted to numbers."""
         ids = {} if self.ids is None else {roles.id: self.ids[self.series]}
         keys: dict[str, Any] = ids | {
             roles.time: self.times,
@@ -103,18 +115,19 @@ class SortedFrame(NamedTuple):
         return self.table.reset_index(drop=True).assign(**keys)
 
     def take(self, rows: NDArray[Any]) -> "SortedFrame":
-        """These rows, and only the series that they are of."""
+        """Return the selected `rows`, dropping any series that has no row left."""
         series, kept = pd.factorize(self.series[rows])
         ids = None if self.ids is None else self.ids[kept]
         return SortedFrame(ids, series, self.times[rows], self.table.iloc[rows])
 
 
 def name_series(ids: pd.Index | None, series: Any) -> str:
+    """Return a phrase such as "series 'a'" that names series number `series` in a message."""
     return "the series" if ids is None else f"series {str(ids[series])!r}"
 
 
 def as_instants(times: pd.Index) -> NDArray[np.int64]:
-    """Integers in the order of the times: microseconds since 1970, for timestamps."""
+    """Return the times as integers. Timestamps become microseconds since 1970."""
     return (
         (times.as_unit("us") if isinstance(times, pd.DatetimeIndex) else times)
         .astype("int64")
@@ -129,9 +142,16 @@ def tidy(
     what: str,
     freq: str | int | None = None,
 ) -> SortedFrame:
-    """The frame's `columns` in order. Rows that repeat exactly are merged.
+    """Validate a long-format frame, sort it by series and time, and merge duplicate rows.
 
-    `freq`, where it is known, says how to read times that are whole numbers.
+    Two rows with the same series and time raise an error if they differ in any of `columns`.
+
+    Args:
+        frame: The user's frame.
+        roles: The roles of the frame's columns.
+        columns: The columns to keep, besides the id and the time.
+        what: The name of the frame in error messages.
+        freq: The frequency, if known. It decides whether integer times are steps or dates.
     """
     time_columns = roles.time_columns_in(frame)
     if missing := [name for name in [*time_columns, *columns] if name not in frame.columns]:
@@ -157,6 +177,7 @@ def tidy(
 
 
 def _refuse_conflicts(rows: SortedFrame, repeats: NDArray[np.intp], roles: ColumnRoles) -> None:
+    """Raise if a row in `repeats` differs from the next row, which has the same series and time."""
     for name, column in rows.table.items():
         codes, _ = (factorize_levels if column.dtype.kind == "O" else pd.factorize)(column)
         if len(conflicts := repeats[codes[repeats] != codes[repeats + 1]]):

@@ -1,4 +1,4 @@
-"""Guess the frequency of times from their gaps."""
+"""Infer the frequency of a series from the gaps between its timestamps."""
 
 from typing import Any
 
@@ -11,7 +11,12 @@ DAY, WEEK, YEAR = (pd.Timedelta(days=days) for days in (1, 7, 365.2425))
 
 
 def likely_frequencies(times: pd.DatetimeIndex, follows: NDArray[np.bool_]) -> list[str]:
-    """Frequencies for the commonest gap, the likeliest first. `follows` is as in `TimeGrid.fit`."""
+    """Return the pandas frequencies that fit the most common gap, the most likely first.
+
+    Args:
+        times: `[n]`, sorted within each series.
+        follows: `[n - 1]`, True at i if times i and i + 1 are in the same series.
+    """
     gaps = np.diff(times.to_numpy())[follows]
     step = pd.Timedelta(commonest(np.abs(gaps[gaps != np.timedelta64(0)])))
     if step % DAY:
@@ -31,5 +36,5 @@ def commonest(values: NDArray[Any]) -> Any:
 
 
 def is_fixed(offset: pd.offsets.BaseOffset) -> bool:
-    """Whether all its steps are equally long."""
+    """Return whether all steps of the offset are equally long, as hours are and months are not."""
     return isinstance(offset, pd.offsets.Tick | pd.offsets.Day)

@@ -1,4 +1,8 @@
-"""What the steps without a row mean: unknown values, zeros, or a series that is not on the grid."""
+"""Raise an error for gaps in a series that probably do not stand for unknown values.
+
+A gap may instead come from a wrong time, from a series with a lower frequency, or from zeros that
+were left out of the data.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,15 +12,21 @@ from scipy.stats import binom
 from gmbtorch.data.series.frames import SortedFrame, as_instants, name_series
 from gmbtorch.data.series.time_grid import Integers
 
+# The frequency of a series is judged from this many of its latest gaps.
 _RECENT_GAPS = 24
 _FALSE_ALARM_RATE = 0.03
 _MIN_GAPS, _MIN_ABSENT_SHARE = 5, 0.1
-_MIN_VARIATION = 1 / 3  # Amounts that vary less, as temperatures do, are never near zero.
+# A series whose standard deviation is a smaller share of its mean, as with temperatures, never
+# comes near zero.
+_MIN_VARIATION = 1 / 3
 _MICROSECONDS_IN_YEAR = 365 * 86_400 * 10**6
 
 
 def refuse_stray_time(rows: SortedFrame) -> None:
-    """Raise if a few rows lie far from the rest of their series, as a default date of 1970 does."""
+    """Raise if a few rows lie far in time from the rest of their series.
+
+    A default date of 1970 is a typical cause.
+    """
     instants = as_instants(rows.times)
     gaps = np.where(rows.follows, np.diff(instants), 0)
     if not gaps.any():
@@ -37,9 +47,14 @@ def refuse_stray_time(rows: SortedFrame) -> None:
 
 
 def refuse_coarser_series(rows: SortedFrame, ticks: Integers, freq: str | int) -> None:
-    """Raise if a series keeps to a longer step than the grid's, as weeks among days do.
+    """Raise if a series has a lower frequency than the time grid, such as weeks among days.
 
-    Its values would be forecast for every step. `ticks` `[n]` are the rows' steps on the grid.
+    Such a series would otherwise get a forecast for every step of the grid.
+
+    Args:
+        rows: The rows of all the series.
+        ticks: `[n]`, each row's position on the time grid.
+        freq: The frequency of the time grid, for the error message.
     """
     gaps = _gaps(rows, ticks).groupby(level=0).tail(_RECENT_GAPS)
     period = gaps.groupby(level=0).transform("median").round()
@@ -61,10 +76,17 @@ def refuse_coarser_series(rows: SortedFrame, ticks: Integers, freq: str | int) -
 def refuse_hidden_zeros(
     rows: SortedFrame, ticks: Integers, values: NDArray[np.float64], season: int
 ) -> None:
-    """Raise if a series has many gaps and no zero, and its gaps may be zeros.
+    """Raise if a positive series has many gaps and almost no zeros, so its gaps may be zeros.
 
-    They may be in counts and amounts, as in a till's export, and wherever they come back each
-    `season`, as one shop's closing days do. That is in steps, or 0 if there is none.
+    Gaps may be zeros if the values are counts or widely varying amounts, as in a sales export that
+    omits days without sales. They may also be zeros if they recur every season, like the days on
+    which one shop is closed.
+
+    Args:
+        rows: The rows of all the series.
+        ticks: `[n]`, each row's position on the time grid.
+        values: `[n]`, each row's target, or NaN if it is unknown.
+        season: The length of the season in steps, or 0 if there is no season.
     """
     gaps = _gaps(rows, ticks)
     n_absent, n_steps = (gaps - 1).groupby(level=0).sum(), gaps.groupby(level=0).sum() + 1
@@ -76,7 +98,7 @@ def refuse_hidden_zeros(
     by_series = known.groupby(level=0)
     are_counts = (known % 1 == 0).groupby(level=0).all()
     are_amounts = by_series.std() > _MIN_VARIATION * by_series.mean()
-    # A return can make a day's sales negative, or cancel them.
+    # Allow a few exceptions, because a refund can make a day's sales zero or negative.
     lack_zeros = (known == 0).groupby(level=0).mean() < 0.01
     are_positive = (known > 0).groupby(level=0).mean() > 0.9
     is_unclear = (are_counts | are_amounts | _has_seasonal_gaps(rows, ticks, season)) & lack_zeros
@@ -92,7 +114,7 @@ def refuse_hidden_zeros(
 
 
 def _has_seasonal_gaps(rows: SortedFrame, ticks: Integers, season: int) -> pd.Series:
-    """For each series, whether most of its gaps start one season before or after another."""
+    """Return, for each series, whether over 90% of its gaps start a season from another gap."""
     is_start = rows.follows & (np.diff(ticks) > 1)
     series, starts = rows.series[:-1][is_start], ticks[:-1][is_start]
     places = pd.MultiIndex.from_arrays([series, starts])
@@ -106,5 +128,5 @@ def _has_seasonal_gaps(rows: SortedFrame, ticks: Integers, season: int) -> pd.Se
 
 
 def _gaps(rows: SortedFrame, ticks: Integers) -> pd.Series:
-    """The steps from each row to the next of its series, indexed by the series' number."""
+    """Return the number of steps between consecutive rows of a series, indexed by series number."""
     return pd.Series(np.diff(ticks), rows.series[1:])[rows.follows]

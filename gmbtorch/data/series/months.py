@@ -1,7 +1,8 @@
-"""How far a time lags a step of months, quarters or years.
+"""Compute how far a time lags behind its step on a monthly, quarterly or yearly time grid.
 
-A lag counts from the start of the step's month, as if every month had 31 days. So the 15th has the
-same lag in every month, and a day that a month lacks stands for its last one.
+A lag is measured from the start of the step's month, as if every month had 31 days. The 15th
+therefore has the same lag in every month. A day that a month lacks, such as 30 February, stands for
+the last day of that month.
 """
 
 from typing import Any
@@ -17,22 +18,22 @@ _ENDS = pd.offsets.MonthEnd, pd.offsets.QuarterEnd, pd.offsets.YearEnd
 
 
 def is_monthly(freq: str | int) -> bool:
-    """Whether a step is a whole number of months."""
+    """Return whether `freq` steps by the starts or the ends of months, quarters or years."""
     return isinstance(freq, str) and isinstance(to_offset(freq), _STARTS + _ENDS)
 
 
 def lags(times: pd.Index, steps: pd.Index, freq: str) -> NDArray[Any]:
-    """The lag of each of the `times` `[n]` behind its step `[n]`."""
+    """Return the lag `[n]` of each of the `times` `[n]` behind its grid step in `steps` `[n]`."""
     dates = pd.DatetimeIndex(times)
     months = dates.to_numpy().astype("M8[M]")
     within_month = dates.to_numpy() - months
-    if isinstance(to_offset(freq), _ENDS):  # Then 30 April is a month's end, and no 30th.
+    if isinstance(to_offset(freq), _ENDS):  # Count every month end, such as 30 April, as the 31st.
         within_month += np.where(dates.is_month_end, 31 - dates.day, 0) * _DAY
     return (months - steps.to_numpy().astype("M8[M]")).astype(int) * _LONGEST_MONTH + within_month
 
 
 def lagged(steps: pd.Index, lags: NDArray[Any]) -> pd.DatetimeIndex:
-    """The times `[n]` that have these `lags` `[n]` behind these `steps` `[n]`."""
+    """Return the times `[n]` that lag the grid `steps` `[n]` by `lags` `[n]`."""
     months_later, within_month = np.divmod(lags, _LONGEST_MONTH)
     days, time_of_day = np.divmod(within_month, _DAY)
     months = steps.to_numpy().astype("M8[M]") + months_later

@@ -1,7 +1,8 @@
-"""Dates that are written as whole numbers, such as 20241231.
+"""Read dates that are written as integers, such as 20241231.
 
-Read as plain steps, they would have a false gap at the end of each month or year, and forecasts
-would go on to 20241232. So they are read as dates where that is unambiguous, and refused otherwise.
+If such integers were read as plain step numbers, every month or year would end in a false gap, and
+forecasts would continue to 20241232. They are therefore read as dates if the format is unambiguous,
+and raise an error if it is not.
 """
 
 import numpy as np
@@ -18,14 +19,18 @@ _FORMATS_BY_DIGITS = {
     12: "%Y%m%d%H%M",
     14: "%Y%m%d%H%M%S",
 }
+# These formats are detected only to raise an error. Each maps to its number of digits.
 _AMBIGUOUS_FORMATS = {"%y%m%d": 6, "%d%m%Y": 8, "%m%d%Y": 8}
+# An integer is read as a date only if the year lies in this range.
 _YEARS = 1900, 2099
 
 
 def unpack_times(numbers: pd.Series, freq: str | int | None) -> pd.Series | None:
-    """The dates that these integers stand for, or None if they are plain steps.
+    """Return the dates that the integers stand for, or None if they are plain step numbers.
 
-    An integer `freq` says that they are steps, and a weekly one that 202409 is a week.
+    An integer `freq` means that they are step numbers. A weekly `freq` means that a value such as
+    202409 is an ISO week and not a month. Integers that look like dates in an ambiguous format
+    raise an error.
     """
     if str(freq).isdigit():
         return None
@@ -42,6 +47,7 @@ def unpack_times(numbers: pd.Series, freq: str | int | None) -> pd.Series | None
 
 
 def _as_dates(distinct: pd.Series, weekly: bool) -> pd.Series | None:
+    """Return the sorted integers as dates if they fit a year-first format, and otherwise None."""
     text = distinct.astype(str)
     digits = len(text.iloc[0])
     if digits != len(text.iloc[-1]) or not text.str[:4].astype(int).between(*_YEARS).all():
@@ -49,7 +55,7 @@ def _as_dates(distinct: pd.Series, weekly: bool) -> pd.Series | None:
     if digits == 5 and set(distinct % 10) == {1, 2, 3, 4}:
         quarters = pd.PeriodIndex(text.str[:4] + "Q" + text.str[4], freq="Q")
         return pd.Series(quarters.to_timestamp())
-    # No month, day of a month or accounting period is above 31.
+    # An ending from 32 to 53 must be a week: no month, day or accounting period exceeds 31.
     if digits == 6 and (weekly or 31 < (distinct % 100).max() <= 53):
         mondays = _parse(text + "1", "%G%V%u")
         refuse_values(distinct, weekly & mondays.isna(), "an ISO week")
@@ -63,7 +69,11 @@ def _as_dates(distinct: pd.Series, weekly: bool) -> pd.Series | None:
 
 
 def _look_packed(distinct: pd.Series) -> bool:
-    """Whether the sorted integers read as dates in some format, or wrap around as dates do."""
+    """Return whether the sorted integers look like dates.
+
+    They do if they all parse in an ambiguous format, or if their last two digits behave like a
+    month, week or day that restarts in each new hundred.
+    """
     text, ends = distinct.astype(str), distinct % 100
     for pattern, digits in _AMBIGUOUS_FORMATS.items():
         is_long_enough = text.str.len().max() == digits or distinct.iloc[0] > 1_000_000
@@ -77,7 +87,7 @@ def _look_packed(distinct: pd.Series) -> bool:
 
 
 def _parse(text: pd.Series, pattern: str) -> pd.Series:
-    """NaT unless the text is exactly a date of our times in this format."""
+    """Parse dates, giving NaT unless the text matches `pattern` exactly with a year in `_YEARS`."""
     dates = pd.to_datetime(text, format=pattern, errors="coerce")
     return dates.where((dates.dt.strftime(pattern) == text) & dates.dt.year.between(*_YEARS))
 

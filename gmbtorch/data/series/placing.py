@@ -1,4 +1,4 @@
-"""Put a frame's rows on the time grid."""
+"""Place the rows of a frame on the time grid, and fill absent steps with zeros on request."""
 
 import numpy as np
 import pandas as pd
@@ -6,12 +6,13 @@ import pandas as pd
 from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
 from gmbtorch.data.series.time_grid import Integers, Placement, TimeGrid
 
+# A slot stores one step of one series. A frame is refused only if it exceeds both limits.
 _MAX_SLOTS = 200_000_000
 _MAX_SLOTS_PER_ROW = 50
 
 
 def place_rows(rows: SortedFrame, time_grid: TimeGrid, grid: pd.Index) -> Placement:
-    """Where the rows lie on the grid, if they all do."""
+    """Return where the rows lie on `grid`, or raise if any row does not fit the grid."""
     placement = time_grid.place(rows.times, rows.follows, grid)
     if placement.closed.any():
         row = int(placement.closed.argmax())
@@ -30,7 +31,7 @@ def place_rows(rows: SortedFrame, time_grid: TimeGrid, grid: pd.Index) -> Placem
 
 
 def refuse_too_many_slots(rows: SortedFrame, lengths: Integers, time_grid: TimeGrid) -> None:
-    """Raise if series of these `lengths` `[S]` would take far more memory than their rows."""
+    """Raise if series of `lengths` `[S]` steps would take far more memory than their rows do."""
     if lengths.sum() > max(_MAX_SLOTS, _MAX_SLOTS_PER_ROW * len(rows.times)):
         raise ValueError(
             f"{len(rows.times)} rows are spread over {lengths.sum()} steps of "
@@ -42,7 +43,12 @@ def refuse_too_many_slots(rows: SortedFrame, lengths: Integers, time_grid: TimeG
 def with_zeros(
     rows: SortedFrame, roles: ColumnRoles, time_grid: TimeGrid, grid: pd.Index, placement: Placement
 ) -> SortedFrame:
-    """With a zero at each absent step, from a series' first row to the frame's last step."""
+    """Return the rows with a new row, whose target is zero, at each step that has none.
+
+    Each series is filled from its own first row to the last step of the whole frame. The new rows
+    have missing past covariates. Future covariates cannot be filled in, so an absent row raises an
+    error if there are any.
+    """
     first_ticks = placement.ticks[rows.firsts]
     lengths = placement.ticks.max() - first_ticks + 1
     refuse_too_many_slots(rows, lengths, time_grid)
@@ -55,7 +61,7 @@ def with_zeros(
     is_given = np.zeros(len(series), dtype=bool)
     is_given[placement.ticks - shifts[rows.series]] = True
     if roles.future and not is_given.all():
-        # Any stand-in would tell the learner which steps are zeros, but only in training.
+        # A placeholder would leak the target: it would mark the zeros, but only during training.
         row = int(is_given.argmin())
         raise ValueError(
             f"{name_series(rows.ids, series[row])} has no row at {times[row]}, so its "

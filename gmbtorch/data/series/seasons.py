@@ -1,37 +1,53 @@
-"""The seasons of series, and how much of their past to read."""
+"""Choose the default season lengths and context length for a set of series."""
 
 import torch
 
 from gmbtorch.data.series.panel import Panel
 
+# The default context exceeds `_AMPLE_CONTEXT` steps only for a long horizon or a long season.
 _MIN_CONTEXT, _AMPLE_CONTEXT = 32, 512
+# The search for a season uses at most this many series, and this many recent steps of each.
 _MAX_SERIES = 128
 _MAX_STEPS = 2048
 _LONGEST_SEASON = 400
+# At a season's lag, the mean difference between values must fall by more than this fraction.
 _MIN_DIP = 0.05
 _MIN_STANDARD_ERRORS = 2
 
 
 def default_seasons(panel: Panel) -> list[int]:
-    """In steps, shortest first: from the calendar, or for integer times from the values."""
+    """Return the season lengths in steps, shortest first.
+
+    For timestamps the seasons come from the calendar. For integer times a season is detected from
+    the values.
+    """
     if isinstance(panel.time_grid.freq, int):
         return _find_season(panel)
     return [n for n in panel.time_grid.seasons() if 1.5 * n <= _longest(panel)]
 
 
 def default_context(panel: Panel, horizon: int, seasons: list[int]) -> int:
-    """Several horizons and short seasons, and two long ones; but no more than the series have."""
+    """Return the default number of past steps that a forecast reads.
+
+    The context covers several horizons, several of the shortest season and two of the longest. It
+    is capped at the length of the longest series, but always covers the shortest season.
+    """
     shortest, longest = (seasons[0], seasons[-1]) if seasons else (1, 1)
     several = min(max(7 * horizon, 8 * shortest, _MIN_CONTEXT), _AMPLE_CONTEXT)
     return max(min(max(several, 2 * horizon, 2 * longest), _longest(panel)), shortest)
 
 
 def _longest(panel: Panel) -> int:
+    """Return the number of steps in the longest series."""
     return int((panel.stops - panel.starts).max())
 
 
 def _find_season(panel: Panel) -> list[int]:
-    """The lag at which values differ far less than at half a lag more or less, if there is one."""
+    """Return a list of the one season length that the values show, or an empty list.
+
+    A lag is a season if values that far apart differ much less than values that are 0.5 or 1.5
+    times as far apart.
+    """
     every = -(-len(panel.starts) // _MAX_SERIES)
     starts, stops = panel.starts[::every, None], panel.stops[::every, None]
     length = min(int((stops - starts).max()), _MAX_STEPS)
@@ -39,7 +55,7 @@ def _find_season(panel: Panel) -> list[int]:
         return []
     slots = stops + torch.arange(-length, 0, device="cpu")
     values = panel.values[slots.clamp_min(0)].where(slots >= starts, torch.nan)
-    # Without its trend and its scale, so that each series counts alike.
+    # Remove each series' trend and scale, so that all series have the same influence.
     values = values - values.diff().nanmean(1, keepdim=True) * (slots - stops)
     values = values / values.diff().abs().nanmean(1, keepdim=True)
     distances = torch.stack(
@@ -54,6 +70,6 @@ def _find_season(panel: Panel) -> list[int]:
     chance = _MIN_STANDARD_ERRORS / values.isfinite().sum().sqrt()
     if not dips.max() > max(_MIN_DIP, float(chance)):
         return []
-    # Odd multiples of the season dip as deep as it does.
+    # Odd multiples of the season dip as deeply as the season itself, so take the first deep dip.
     first = lags[dips >= 0.7 * dips.max()][0]
     return [int(lags[dips.where(lags < 1.5 * first, 0).argmax()])]

@@ -1,4 +1,4 @@
-"""The values that series can take."""
+"""Infer the support of the series: their bounds, and whether their values are integers."""
 
 import math
 from dataclasses import dataclass
@@ -9,11 +9,18 @@ from torch import Tensor
 
 from gmbtorch.distributions.binning import Bounds, check_bounds
 
+# Values in [0, 1] count as proportions, with the upper bound 1, only if the largest reaches this.
 _MIN_TOP_SHARE = 0.9
 
 
 class Limits(NamedTuple):
-    """The support for each of a batch of windows, all `[batch, 1]`."""
+    """Hold the support of each window in a batch.
+
+    Attributes:
+        lower: `[batch, 1]`, the lower bound.
+        upper: `[batch, 1]`, the upper bound.
+        whole: `[batch, 1]`, whether the values must be integers.
+    """
 
     lower: Tensor
     upper: Tensor
@@ -22,12 +29,14 @@ class Limits(NamedTuple):
 
 @dataclass
 class Support:
-    """
+    """Describe the values that forecasts may take.
+
     Attributes:
-        given: The user's bounds, which always hold.
-        inferred: Bounds that the training values suggest. A window whose past breaks one is free
-            of it, as it is of `whole`.
-        whole: Whether the training values are whole numbers.
+        given: The user's lower and upper bound, which always apply.
+        inferred: The bounds that the training values suggest, or the user's where those are set.
+            An inferred bound does not apply to a window whose past violates it.
+        whole: Whether all training values are integers. This constraint does not apply to a window
+            whose past contains a fraction.
     """
 
     given: list[float]
@@ -36,7 +45,11 @@ class Support:
 
     @classmethod
     def fit(cls, values: Tensor, bounds: Bounds) -> Self:
-        """From the known `values` `[n]`. Amounts start at 0, and shares end at 1."""
+        """Infer the support from the known training `values` `[n]` and the user's `bounds`.
+
+        Non-negative values get the lower bound 0, and proportions also get the upper bound 1. A
+        constant gets its own value as both bounds.
+        """
         least, most = float(values.min()), float(values.max())
         whole = bool((values == values.round()).all())
         lower = 0.0 if least >= 0 else -math.inf
@@ -53,7 +66,7 @@ class Support:
         )
 
     def limits(self, past: Tensor) -> Limits:
-        """For windows with this `past` `[batch, context]`."""
+        """Return the support of each window, given the windows' `past` `[batch, context]`."""
         given, inferred = past.new_tensor(self.given), past.new_tensor(self.inferred)
         broken = torch.stack([(past < inferred[0]).any(1), (past > inferred[1]).any(1)], dim=1)
         if self.inferred[0] == self.inferred[1]:

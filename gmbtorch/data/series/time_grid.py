@@ -1,4 +1,4 @@
-"""The regular grid of times that series live on, and its calendar."""
+"""Define the regular time grid that all series share, and its calendar features."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,8 +22,9 @@ from gmbtorch.data.series.frequencies import (
 from gmbtorch.data.table.columns import zone_name
 
 _PERIODS = {"day": DAY, "week": WEEK, "year": YEAR}
-_MIN_CYCLES = 2  # With fewer, a phase would only name the date.
+_MIN_CYCLES = 2  # If the data spans fewer cycles, a calendar feature would only identify the date.
 _LONGEST_SEASON = 750
+# A grid is refused as too long only if it exceeds both limits.
 _MAX_STEPS, _MAX_STEPS_PER_ROW = 2_000_000, 50
 _A_MONDAY = pd.Timestamp("2001-01-01")
 
@@ -31,13 +32,14 @@ Integers = NDArray[np.int64]
 
 
 class Placement(NamedTuple):
-    """Where the rows of S series lie on a grid.
+    """Record where the n rows of S series lie on a time grid.
 
     Attributes:
-        ticks: `[n]`, each row's step.
-        lags: `[S]`, how far each series' times lag their steps.
-        strays: `[n - 1]`, which rows are no whole number of steps before the next of their series.
-        closed: `[n]`, which rows are at a step that the grid leaves out.
+        ticks: `[n]`, the position of each row's step in the grid.
+        lags: `[S]`, how far the times of each series lag behind their steps.
+        strays: `[n - 1]`, True at i if rows i and i + 1 are in the same series but are not a whole
+            number of steps apart.
+        closed: `[n]`, whether each row falls on a closed step, which the grid leaves out.
     """
 
     ticks: Integers
@@ -48,17 +50,20 @@ class Placement(NamedTuple):
 
 @dataclass
 class TimeGrid:
-    """Steps of a pandas frequency, or of a whole number.
+    """Describe evenly spaced times, whose step is a pandas frequency or an integer.
 
-    A series may lag the grid by a constant, as weeks that start on different days do.
+    The times of a series may lag behind the grid by a constant amount. For example, weekly series
+    that start on different weekdays share one grid.
 
     Attributes:
         freq: A pandas frequency such as "h", "B" or "ME", or the step between integer times.
-        zone: The time zone's name; "" if it has none to save, and None for times without a zone.
-        wall: Whether steps follow the wall clock, as days do, or elapsed time, as hours do.
-        cycles: Those of the day, the week and the year that the calendar features describe.
-        closed: The steps that never occur, such as nights: spans `[start, stop]` of the week's
-            steps, counted from Monday's midnight. The grid leaves them out.
+        zone: The name of the time zone. It is "" if the time zone has no name that can be saved,
+            and None if the times have no time zone.
+        wall: True if steps follow local wall-clock time, as days do, and False if they follow
+            elapsed time, as hours do.
+        cycles: Which of "day", "week" and "year" the calendar features describe.
+        closed: The steps that never occur, such as nights, and that the grid leaves out. Each span
+            `[start, stop]` counts steps from 00:00 on Monday, and `stop` is exclusive.
     """
 
     freq: str | int
@@ -69,10 +74,14 @@ class TimeGrid:
 
     @classmethod
     def fit(cls, times: pd.Index, follows: NDArray[np.bool_], freq: str | int | None) -> Self:
-        """The time grid of these `times` `[n]`, in order within each series.
+        """Return the time grid that best fits `times`.
 
-        `follows` `[n - 1]` says which are of the same series as the one before. If no grid fits
-        every time, this is the closest, and `place` shows where it fails.
+        If no grid fits every time, the closest is returned, and `place` shows which rows miss it.
+
+        Args:
+            times: `[n]`, integers or timestamps, sorted within each series.
+            follows: `[n - 1]`, True at i if times i and i + 1 are in the same series.
+            freq: The frequency, or None to infer it.
         """
         if freq is None and not follows.any():
             raise ValueError("no series has two times, so the frequency is unknown: set freq")
@@ -84,16 +93,17 @@ class TimeGrid:
         if isinstance(freq, int) or (freq and to_offset(freq).n < 1):
             raise ValueError(f"freq must be such as 'h' or 'D' for timestamps, got {freq!r}")
 
-        # Business hours are hours with closures, which the rows show better than pandas' 9 to 5.
+        # Treat business hours as plain hours with closed steps. The rows show the real opening
+        # hours, whereas pandas assumes 9 to 5.
         if business_hours := isinstance(offset := to_offset(freq or "D"), pd.offsets.BusinessHour):
             freq = f"{offset.n}h"
 
         closest: tuple[int, Self] | None = None
         for time_grid in cls._candidates(times, follows, freq):
-            misfits = int(time_grid.place(times, follows, time_grid.grid(times)).strays.sum())
-            if closest is None or misfits < closest[0]:
-                closest = misfits, time_grid
-            if not misfits:
+            n_strays = int(time_grid.place(times, follows, time_grid.grid(times)).strays.sum())
+            if closest is None or n_strays < closest[0]:
+                closest = n_strays, time_grid
+            if not n_strays:
                 break
         assert closest is not None
         time_grid, span = closest[1], times.max() - times.min()
@@ -107,12 +117,17 @@ class TimeGrid:
 
     @property
     def duration(self) -> pd.Timedelta:
-        """The mean length of a step between timestamps."""
+        """Return the mean length of one step. Only a grid of timestamps has a duration."""
         steps = pd.date_range("2001-01-01", periods=61, freq=str(self.freq))
         return (steps[-1] - steps[0]) / 60
 
     def seasons(self) -> list[int]:
-        """The steps in a day and a week; or, for steps of a week or more, in a year."""
+        """Return the calendar's season lengths in steps, shortest first.
+
+        The seasons are the day and the week, or the year if a step is a week or longer. Closed
+        steps do not count. A season is left out if it is too long, or is not close to a whole
+        number of at least two steps.
+        """
         if isinstance(self.freq, int):
             return []
         periods = [DAY, WEEK] if self.duration < WEEK else [YEAR]
@@ -125,7 +140,10 @@ class TimeGrid:
         return [n for n in whole if 1 < n <= _LONGEST_SEASON]
 
     def grid(self, times: pd.Index, ahead: int = 0) -> pd.Index:
-        """Every step from the first of `times` to `ahead` steps past the last."""
+        """Return every step from the earliest of `times` to at least `ahead` steps past the latest.
+
+        The steps have no time zone, and closed steps are left out.
+        """
         plain = self._plain(times)
         first, last = plain.min(), plain.max()
         step: Any = self.freq if isinstance(self.freq, int) else self.duration
@@ -137,7 +155,7 @@ class TimeGrid:
         if isinstance(self.freq, int):
             return pd.RangeIndex(first - first % step, last + ahead * step + 1, step)
         offset = to_offset(self.freq)
-        # The start must not depend on the other series in the frame.
+        # Round the start down, so that it does not depend on which series are in the frame.
         start = first.floor(step) if is_fixed(offset) else offset.rollback(first.normalize())
         if not self.closed:
             return pd.date_range(start, last + ahead * offset, freq=offset, unit=first.unit)
@@ -148,14 +166,20 @@ class TimeGrid:
         return steps[is_open[counted % len(is_open)]]
 
     def place(self, times: pd.Index, follows: NDArray[np.bool_], grid: pd.Index) -> Placement:
-        """Where the `times` `[n]` lie on the `grid`. `follows` is as in `fit`."""
+        """Return where the `times` lie on the `grid`.
+
+        Args:
+            times: `[n]`, integers or timestamps, sorted within each series.
+            follows: `[n - 1]`, True at i if times i and i + 1 are in the same series.
+            grid: The steps, as the `grid` method returns them.
+        """
         plain = self._plain(times)
         ticks = np.searchsorted(grid.to_numpy(), plain.to_numpy(), side="right") - 1
         steps, is_first = grid[ticks], np.append(True, ~follows)
         own_lags = plain.to_numpy() - steps.to_numpy()
         if months.is_monthly(self.freq):
             own_lags = months.lags(plain, steps, str(self.freq))
-        # The greatest, since a series on the 30th of each month has to use the 28th of February.
+        # Take each series' largest lag, because a series on the 30th falls earlier in February.
         lags = np.maximum.reduceat(own_lags, np.flatnonzero(is_first))
         fits = self.lagged(steps, lags[is_first.cumsum() - 1]) == plain
         strays = follows & ((fits[1:] != fits[:-1]) | (ticks[1:] == ticks[:-1]))
@@ -163,11 +187,14 @@ class TimeGrid:
         return Placement(ticks, lags, strays, closed)
 
     def lagged(self, steps: pd.Index, lags: NDArray[Any]) -> pd.Index:
-        """These `steps` of the grid, each moved by its lag."""
+        """Return the times that lag the grid's `steps` by `lags`."""
         return months.lagged(steps, lags) if months.is_monthly(self.freq) else steps + lags
 
     def restore(self, plain: pd.Index, zone: Any) -> pd.Index:
-        """Times of the grid as users write them, in `zone`."""
+        """Convert the grid times `plain`, which have no time zone, to times in `zone`.
+
+        The times are returned unchanged if they are integers or `zone` is None.
+        """
         if zone is None or not isinstance(plain, pd.DatetimeIndex):
             return plain
         if not self.wall:
@@ -176,7 +203,10 @@ class TimeGrid:
         return plain.tz_localize(self.zone or zone, summer, "shift_forward").tz_convert(zone)
 
     def calendar(self, grid: pd.Index, zone: Any) -> NDArray[np.float32]:
-        """`[len(grid), features]`: the weekday, and waves over the day and the year."""
+        """Return the calendar features `[len(grid), features]` for the cycles in `self.cycles`.
+
+        The week gives a one-hot weekday. The day and the year each give sines and cosines.
+        """
         features: list[Any] = [np.empty((len(grid), 0))]
         if self.cycles:
             local = self._local(grid, zone)
@@ -204,7 +234,7 @@ class TimeGrid:
         return as_spans(closed)
 
     def _open_steps(self) -> NDArray[np.bool_]:
-        """For each step of the week, whether it occurs."""
+        """Return a mask over the steps of one week, which is False at the closed steps."""
         is_open = np.ones(WEEK // self.duration, dtype=bool)
         for start, stop in self.closed:
             is_open[start:stop] = False
@@ -215,11 +245,15 @@ class TimeGrid:
         return ((local - _A_MONDAY) // self.duration).to_numpy()
 
     def _local(self, grid: pd.Index, zone: Any) -> pd.DatetimeIndex:
-        """What the wall clock shows at these steps."""
+        """Return the local wall-clock time of each step of `grid`, without a time zone."""
         return pd.DatetimeIndex(self.restore(grid, self.zone or zone)).tz_localize(None)
 
     def _plain(self, times: pd.Index) -> pd.Index:
-        """Without a zone, so that steps are even."""
+        """Drop the time zone from the times, so that steps stay even across daylight saving.
+
+        The result is in local time if `wall` is set, and otherwise in UTC. Times of a different
+        kind than the grid was fitted on raise an error.
+        """
         found = _kind(isinstance(times, pd.DatetimeIndex), getattr(times, "tz", None))
         if found != (expected := _kind(isinstance(self.freq, str), self.zone)):
             raise ValueError(f"the model was fitted on {expected}, but these are {found}")
@@ -231,6 +265,7 @@ class TimeGrid:
     def _candidates(
         cls, times: pd.DatetimeIndex, follows: NDArray[np.bool_], freq: str | None
     ) -> Iterator[Self]:
+        """Yield the time grids that might fit `times`, the most likely first."""
         zone = None if times.tz is None else zone_name(times.tz)
         for name in [freq] if freq else likely_frequencies(times.tz_localize(None), follows):
             daily = cls(name, zone, True, []).duration >= DAY

@@ -1,4 +1,4 @@
-"""Read the times of a long frame, from one column or from several."""
+"""Read the times of a long-format frame, from one column or from several."""
 
 import re
 from typing import Any
@@ -18,7 +18,7 @@ from gmbtorch.data.table.columns import (
 )
 from gmbtorch.data.table.names import name_key
 
-# The parts of a time, largest first: how their columns are named, and their range.
+# Each part of a time, largest first, has a regex for its column name, a minimum and a maximum.
 _PARTS = {
     "year": (r"year|yr|yyyy", 1000, 9999),
     "quarter": (r"quarter|qtr|q", 1, 4),
@@ -29,6 +29,7 @@ _PARTS = {
     "minute": (r"minute|min", 0, 59),
     "second": (r"second|sec", 0, 59),
 }
+# If a column's name does not identify its part, the part of the previous column decides.
 _NEXT_PART = {
     None: "year",
     "year": "month",
@@ -45,7 +46,14 @@ _TIME_OF_DAY = r"(\d\d?)[:.](\d\d)(?:[:.](\d\d))? ?([AaPp][Mm])?"
 def as_times(
     column: pd.Series, series: NDArray[np.intp], timezone: str | None, freq: str | int | None
 ) -> pd.Index:
-    """Integers or timestamps `[n]`. `series` `[n]` numbers each row's series."""
+    """Return the time column as integers or timestamps `[n]`.
+
+    Args:
+        column: The times as the user wrote them.
+        series: `[n]`, the number of each row's series.
+        timezone: The time zone that timestamps are converted to, or read in if they have none.
+        freq: The frequency, if known. It decides whether integers are steps or dates.
+    """
     column = _checked(column)
     if kind_of(column) == "number":
         numbers = _whole_numbers(column, "a whole number or a date")
@@ -57,7 +65,7 @@ def as_times(
         return times
     if times.tz is not None:
         return times.tz_convert(timezone)
-    # Where the clocks go back, a series' first row at a time is taken as the earlier one.
+    # When daylight saving ends, local times repeat. A series' first such row gets the earlier hour.
     earlier = ~pd.MultiIndex.from_arrays([series, times]).duplicated()
     local = times.tz_localize(timezone, ambiguous=earlier, nonexistent="NaT")
     refuse_values(column, local.isna(), f"a time that exists in {timezone}")
@@ -65,10 +73,10 @@ def as_times(
 
 
 def join_time_parts(table: pd.DataFrame) -> pd.Series:
-    """Timestamps from columns such as a date and an hour, or a year and a month.
+    """Combine columns such as a date and an hour, or a year and a month, into timestamps.
 
-    A column's values or its name say which part it is. Otherwise it is the part that follows the
-    previous column's.
+    Each column's part is recognised from its values or its name. Failing that, the column is taken
+    to hold the next smaller part after the previous column, such as the month after the year.
     """
     parts: dict[str, Any] = {}
     for name, column in table.items():
@@ -92,7 +100,7 @@ def join_time_parts(table: pd.DataFrame) -> pd.Series:
 
 
 def _read_part(column: pd.Series, previous: str | None) -> tuple[str, pd.Series]:
-    """Which part of the time the column holds, and its values."""
+    """Return which part of the time the column holds, such as "month", and the parsed values."""
     if (seconds := _seconds_of_day(column)) is not None:
         return "time of day", seconds
     if kind_of(column) == "date":
@@ -117,14 +125,14 @@ def _read_part(column: pd.Series, previous: str | None) -> tuple[str, pd.Series]
 
 
 def _seconds_of_day(column: pd.Series) -> pd.Series | None:
-    """The seconds since midnight, if the column holds durations or times such as 6:30 PM."""
+    """Return the seconds since midnight for durations or times such as 6:30 PM, or else None."""
     if column.dtype.kind == "m":
         return column.dt.total_seconds()
     if column.dtype.kind != "O" or not as_text(column).str.fullmatch(_TIME_OF_DAY).all():
         return None
     fields = as_text(column).str.extract(_TIME_OF_DAY)
     hours, minutes, seconds = (fields[place].fillna("0").astype(float) for place in range(3))
-    if (hours > 24).any():  # Then these are dates, such as 31.12.24.
+    if (hours > 24).any():  # The values are dates such as 31.12.24, not times.
         return None
     half_day = fields[3].str.lower().map({"am": 0, "pm": 12}).astype(float)
     hours = (hours % 12 + half_day).fillna(hours)
@@ -132,6 +140,7 @@ def _seconds_of_day(column: pd.Series) -> pd.Series | None:
 
 
 def _checked(column: pd.Series) -> pd.Series:
+    """Raise if a time is missing, and return the column without any categorical dtype."""
     refuse_values(column, column.isna(), "a time")
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.astype(column.cat.categories.dtype)
@@ -139,7 +148,7 @@ def _checked(column: pd.Series) -> pd.Series:
 
 
 def _whole_numbers(column: pd.Series, expected: str) -> pd.Series:
-    if column.dtype.kind in "iu":  # Floats would round nanoseconds since 1970.
+    if column.dtype.kind in "iu":  # Converting to float would round nanoseconds since 1970.
         return column.astype(np.int64)
     numbers = as_numbers(column)
     refuse_values(column, numbers != numbers.round(), expected)
@@ -147,7 +156,10 @@ def _whole_numbers(column: pd.Series, expected: str) -> pd.Series:
 
 
 def _parse(column: pd.Series, timezone: str | None) -> pd.Series:
-    """Dates from text or objects, in the zone of their offset if they have one."""
+    """Parse timestamps from text or Python objects.
+
+    If the values have UTC offsets, the result has the offset of the first value as its time zone.
+    """
     dates, written = as_dates(column, None), column.drop_duplicates().astype(str).str.strip()
     refuse_values(column, dates.isna(), "a time")
     offsets = written.str.extract(UTC_OFFSET, expand=False)

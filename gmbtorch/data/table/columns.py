@@ -1,4 +1,4 @@
-"""What a table's column holds, and its values in that form."""
+"""Detect whether a column holds numbers, categories or dates, and convert its values."""
 
 import re
 from typing import Any, Literal
@@ -11,27 +11,35 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 
 Kind = Literal["number", "category", "date"]
 
+# These three sets group the type names that `infer_dtype` returns.
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DURATIONS = {"timedelta", "timedelta64", "time"}
 _DATES = {"date", "datetime", "datetime64", "period"}
-# Digits with separators, a sign, a currency or a percent: 1.234,5 or (12) or $3 or 5 %.
+# This matches digits with separators, a sign, a currency or a percent: 1.234,5, (12), $3, 5 %.
 _WRITTEN_NUMBER = r"[-+\u2212(]?[$€£]?\s*[-+]?[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[%$€£)-]?"
 _WRITTEN_DATE = (
     r"\d{1,4}([-/. ])(?:\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}(?:[ T].*)?|[A-Za-z]{3,9} \d\d?, \d{4}"
 )
 UTC_OFFSET = r":\d\d.*?(Z|[-+]\d\d(?::?\d\d)?)$"
 _PLAIN_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
-# A number with a unit: 12.3 kg or 5km/h. With the unit first it needs decimals, as in EUR 12.50,
-# since "Store 12" is a name.
+# This matches a number with a unit, such as 12.3 kg or 5km/h. If the unit comes first, the number
+# must have decimals, as in EUR 12.50, because "Store 12" is a name.
 _QUANTITY = r"[-+]?\d[\d.,\s]*([^\d.,\s]\D{0,11}[23]?)|([^\d\s]{1,4})\s?-?\d[\d.,\s]*[.,]\d\d+"
-_MAX_QUANTITY_LEVELS = 20  # So few, as in "36 months" and "60 months", work well as categories.
+# With at most this many distinct values, such as "36 months" and "60 months", numbers with units
+# work well as categories.
+_MAX_QUANTITY_LEVELS = 20
 _MAX_UNITS = 5
-_ZERO_PADDED = r"0\d\d+"  # Two digits are more often a day or a month.
+# A code needs at least three digits, because 07 is more often a day or a month.
+_ZERO_PADDED = r"0\d\d+"
 _SAMPLED_VALUES = 5000
 
 
 def kind_of(column: pd.Series) -> Kind:
-    """The column's kind. Text that is mostly numbers or dates counts as those, not categories."""
+    """Return whether the column holds numbers, categories or dates.
+
+    Booleans and durations count as numbers. A text column counts as numbers or dates if most of
+    its distinct values look like numbers or dates.
+    """
     held = infer_dtype(column)
     if held == "categorical":
         return "category"
@@ -44,7 +52,7 @@ def kind_of(column: pd.Series) -> Kind:
         text = text.sample(_SAMPLED_VALUES, random_state=0)
     if _are_codes(text):
         return "category"
-    distinct = text.drop_duplicates().astype(object)  # Arrow's patterns lack backreferences.
+    distinct = text.drop_duplicates().astype(object)  # Arrow's regexes lack backreferences.
     if distinct.str.fullmatch(_WRITTEN_DATE).mean() > 0.5:
         return "date"
     if distinct.str.fullmatch(_WRITTEN_NUMBER).mean() > 0.5 or _truth(distinct).notna().all():
@@ -53,7 +61,7 @@ def kind_of(column: pd.Series) -> Kind:
 
 
 def _are_codes(text: pd.Series) -> bool:
-    """Leading zeros mark codes, such as postcodes. A stray one among many numbers does not."""
+    """Return whether enough values have leading zeros to be codes, such as postcodes."""
     padded = text.str.fullmatch(_ZERO_PADDED)
     if not padded.any() or not text.str.isalnum().all():
         return False
@@ -62,6 +70,7 @@ def _are_codes(text: pd.Series) -> bool:
 
 
 def _are_quantities(distinct: pd.Series) -> bool:
+    """Return whether there are many `distinct` values and most are numbers with a unit."""
     if len(distinct) <= _MAX_QUANTITY_LEVELS:
         return False
     parts = distinct.str.extract(f"^(?:{_QUANTITY})$")
@@ -70,7 +79,11 @@ def _are_quantities(distinct: pd.Series) -> bool:
 
 
 def as_numbers(column: pd.Series) -> NDArray[np.float64]:
-    """`[n]`, NaN where missing. Booleans count as 0 and 1, durations and times in seconds."""
+    """Return the column as floats `[n]`, with NaN for missing values.
+
+    Booleans become 0 and 1. Durations and times of day become seconds. An infinite, complex or
+    unreadable value raises an error.
+    """
     if not is_numeric_dtype(column):
         held = infer_dtype(column)
         if held in _DURATIONS:
@@ -87,13 +100,13 @@ def as_numbers(column: pd.Series) -> NDArray[np.float64]:
 
 
 def parse_numbers(text: pd.Series) -> pd.Series:
-    """Floats from `text` such as -1.5e3, exactly rounded. Any other text gives NaN."""
+    """Convert text such as -1.5e3 to correctly rounded floats. Any other text becomes NaN."""
     plain = text.where(text.str.fullmatch(_PLAIN_NUMBER, na=False))
     return plain.astype("float64[pyarrow]").astype(np.float64)
 
 
 def as_matrix(table: pd.DataFrame) -> NDArray[np.float64]:
-    """`as_numbers` of each column, `[n, columns]`."""
+    """Return the table as floats `[n, columns]`, converting each column like `as_numbers`."""
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(table.dtypes)):
         values = table.to_numpy(np.float64, copy=True)
         if not np.isinf(values).any():
@@ -102,26 +115,30 @@ def as_matrix(table: pd.DataFrame) -> NDArray[np.float64]:
 
 
 def as_dates(column: pd.Series, zone: str | None) -> pd.Series:
-    """Timestamps without a zone; those that had one, as the clock showed them in `zone`."""
+    """Return the column as timestamps without a time zone.
+
+    Values that have a time zone or a UTC offset become local times in `zone`, or in UTC if `zone`
+    is None.
+    """
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp()
     if column.dtype.kind == "M":
-        return _on_clock(column, zone) if column.dt.tz else column
+        return _to_local_time(column, zone) if column.dt.tz else column
     text = as_text(column)
     dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
     refuse_values(text, text.notna() & dates.isna(), "a date such as 2024-12-31")
     has_zone = text.str.count(UTC_OFFSET).fillna(0) > 0
-    return _on_clock(dates, zone).where(has_zone, dates.dt.tz_localize(None))
+    return _to_local_time(dates, zone).where(has_zone, dates.dt.tz_localize(None))
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """Strings without outer spaces. A blank one is missing."""
+    """Return the column as stripped strings, in which blank strings become missing values."""
     text = column.astype("string[pyarrow]").str.strip()
     return text.mask(text == "")
 
 
 def is_blank(table: pd.DataFrame) -> NDArray[np.bool_]:
-    """`[n, columns]`: which cells are missing, or hold nothing but spaces."""
+    """Return a mask `[n, columns]` of the cells that are missing or hold only whitespace."""
     blank = table.isna().to_numpy(bool, copy=True)
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind == "O":
@@ -130,7 +147,7 @@ def is_blank(table: pd.DataFrame) -> NDArray[np.bool_]:
 
 
 def without_arrow_types(table: pd.DataFrame) -> pd.DataFrame:
-    """The table, with pandas' usual types in place of those that Arrow backs."""
+    """Return the table with each `ArrowDtype` column converted to the usual pandas type."""
     backed = [name for name, dtype in table.dtypes.items() if isinstance(dtype, pd.ArrowDtype)]
     if backed:
         table = table.copy(deep=False)
@@ -140,35 +157,44 @@ def without_arrow_types(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def zone_offset(zone: Any) -> str:
-    """The zone's offset from UTC in January, such as "+01:00"."""
+    """Return the time zone's offset from UTC on 1 January 2000, such as "+01:00"."""
     return pd.Timestamp("2000-01-01", tz=zone).isoformat()[-6:]
 
 
 def zone_name(zone: Any) -> str:
-    """A name that pandas reads back as this time zone, or "" if it has none."""
-    if zone.utcoffset(None) is not None:  # Its offset never changes.
+    """Return a name that pandas reads back as the same time zone, or "" if there is none."""
+    if zone.utcoffset(None) is not None:  # The time zone has a fixed offset.
         return zone_offset(zone)
-    # The standard library and pytz print the name, and dateutil the path of the zone's file.
+    # zoneinfo and pytz print the time zone's name, whereas dateutil prints the path of its file.
     name = re.fullmatch(r"(?:tzfile\(.*zoneinfo/)?([-+/\w]+)(?:'\))?", str(zone))
     return name[1] if name else ""
 
 
 class UnreadableValueError(ValueError):
-    """A value is not of its column's kind."""
+    """A value cannot be read as the type that its column requires.
+
+    Attributes:
+        expected: What the value should have been, such as "a number".
+    """
 
     expected: str
 
 
-def _on_clock(instants: pd.Series, zone: str | None) -> pd.Series:
+def _to_local_time(instants: pd.Series, zone: str | None) -> pd.Series:
+    """Convert timestamps to local time in `zone` (UTC if None), and drop the time zone."""
     return instants.dt.tz_convert(zone or "UTC").dt.tz_localize(None)
 
 
 def _truth(text: pd.Series) -> pd.Series:
+    """Convert "true" and "false", in any case, to 1 and 0. Any other text becomes NaN."""
     return text.str.lower().map({"true": 1.0, "false": 0.0}).astype(float)
 
 
 def refuse_values(column: pd.Series, bad: Any, expected: str) -> None:
-    """Raise if any of `bad` `[n]` is set, quoting the first such value."""
+    """Raise `UnreadableValueError` if the mask `bad` `[n]` selects any value of the column.
+
+    The message quotes the first such value and says that it is not `expected`, such as "a number".
+    """
     if len(rows := np.flatnonzero(bad)):
         error = UnreadableValueError(
             f"column {column.name!r} holds {str(column.iloc[rows[0]])!r}, which is not "

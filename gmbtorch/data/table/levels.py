@@ -1,9 +1,9 @@
-"""When two values are the same level: of a category, of a series' id, or of a class label.
+"""Decide whether two values are the same level, that is, the same category, series id or label.
 
-Files and frames change how a value is written. One blank cell turns 3 into 3.0, and a second
-export writes " oslo" for "Oslo". So a level is known by its value, whatever its type, case or
-spacing. Leading zeros may be part of a code, so "007" and "7" can be two levels; where only one of
-them is known, the other matches it.
+The same value is often written in different ways. One blank cell makes pandas turn 3 into 3.0, and
+a second export may write " oslo" for "Oslo". Levels are therefore compared by value, ignoring type,
+case and spacing. Leading zeros may be part of a code, so "007" and "7" can be two levels. If only
+one of the two is a known level, the other matches it.
 """
 
 import re
@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-# What a conversion adds to a whole number or to a date.
+# A type conversion can append ".0" to an integer or "00:00:00" to a date.
 _ADDED_ZEROS = re.compile(r"(-?\d+)\.0+|(\d{4}-\d\d-\d\d)[ t]00:00:00")
 _NUMBER = re.compile(r"([-+]?)0*(\d+)(?:(\.\d*[1-9])0*)?")
 _TRUTH_VALUES = {"false": "0", "true": "1"}
 
 
 def level_name(value: Any) -> str:
-    """The value as text, with tidy spacing. A missing value has the name ""."""
+    """Return the value as text with normalised whitespace, or "" for a missing value."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     if isinstance(value, bytes):
@@ -37,7 +37,7 @@ def level_names(values: pd.Index) -> list[str]:
 
 
 def level_key(value: Any) -> str:
-    """Text that is equal for two values exactly when they are the same level.
+    """Return a string that is equal for two values exactly when they are the same level.
 
     >>> level_key(3) == level_key(" 3.0"), level_key("Oslo") == level_key("OSLO ")
     (True, True)
@@ -48,7 +48,10 @@ def level_key(value: Any) -> str:
 
 
 def numeric_key(value: Any) -> str:
-    """The `level_key` of a value that has been read as a number, as 7 is read from "007"."""
+    """Return the `level_key` that the value would have after being read as a number.
+
+    For example, "007" gives "7", and "true" gives "1".
+    """
     key = level_key(value)
     if match := _NUMBER.fullmatch(key):
         return "".join(match.groups("")).removeprefix("+")
@@ -58,7 +61,8 @@ def numeric_key(value: Any) -> str:
 def factorize_levels(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
     """Number the column's levels in order of appearance, with -1 for a missing or blank value.
 
-    Returns the numbers `[n]`, and each level as the column most often writes it.
+    Returns:
+        The level number of each row `[n]`, and the most frequent spelling of each level.
     """
     codes, values = pd.factorize(column)
     keys = np.array([level_key(value) or None for value in _scalars(values)], dtype=object)
@@ -70,7 +74,11 @@ def factorize_levels(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
 
 
 def find_levels(column: pd.Series | pd.Index, known: Sequence[Any] | pd.Index) -> NDArray[np.intp]:
-    """`[n]`: each value's position among the `known` levels, or -1. The closest match wins."""
+    """Return the position `[n]` of each value among the `known` levels, or -1 if none matches.
+
+    Values are matched by `level_name` first, then by `level_key`, and last by `numeric_key`, so
+    the strictest match wins.
+    """
     codes, values = pd.factorize(column, use_na_sentinel=False)
     scalars = _scalars(values)
     positions = np.full(len(scalars), -1)
@@ -83,13 +91,13 @@ def find_levels(column: pd.Series | pd.Index, known: Sequence[Any] | pd.Index) -
 
 
 def _scalars(values: pd.Index) -> Sequence[Any]:
-    # Python's floats would turn the float32 0.1 into 0.10000000149.
+    # Keep NumPy's floats, because `tolist` would turn the float32 0.1 into 0.10000000149.
     array = np.asarray(values)
     return list(array) if array.dtype.kind == "f" else values.tolist()
 
 
 def _unique_positions(keys: Iterable[str]) -> dict[str, int]:
-    """Where each key stands. One that stands twice would be a guess, and is left out."""
+    """Map each key to its position, leaving out repeated keys because they are ambiguous."""
     listed = list(keys)
     counts = Counter(listed)
     return {key: position for position, key in enumerate(listed) if counts[key] == 1}

@@ -1,4 +1,4 @@
-"""When two headers name the same column."""
+"""Match column names that differ only in case, spaces, hyphens or underscores."""
 
 import re
 import unicodedata
@@ -7,12 +7,15 @@ from collections.abc import Sequence
 
 
 def name_key(name: str) -> str:
-    """A column's name without its case, and with spaces, hyphens and underscores alike."""
+    """Return the name in lower case, with runs of spaces, hyphens and underscores as one space."""
     return re.sub(r"[-_\s]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
 
 
 def match_names(found: Sequence[str], expected: Sequence[str]) -> list[str]:
-    """The `found` names, each spelled as in `expected` where only one match is possible."""
+    """Return the `found` names, respelling each that matches exactly one name in `expected`.
+
+    A name is left unchanged if another of the `found` names matches the same expected name.
+    """
     if not (lacking := set(expected) - set(found)):
         return list(found)
     counts = Counter(map(name_key, [*found, *set(expected)]))
