@@ -1,17 +1,17 @@
-"""Example tables that need no download. Each function returns a pandas frame."""
+"""Example datasets that need no download. Each function returns a pandas DataFrame."""
 
 import numpy as np
 import pandas as pd
 from sklearn import datasets
 
-_QUEUE_STATES = 32
+_QUEUE_STATES = 32  # A queue holds 0 to 31 customers.
 
 
 def diabetes() -> pd.DataFrame:
-    """442 patients' measurements, and the disease's `progression` a year later.
+    """Return measurements of 442 diabetes patients, and the disease's `progression` a year later.
 
-    From Efron, Hastie, Johnstone and Tibshirani (2004), "Least Angle Regression", as bundled
-    with scikit-learn.
+    The data come from Efron, Hastie, Johnstone and Tibshirani (2004), "Least Angle Regression", as
+    bundled with scikit-learn.
     """
     return datasets.load_diabetes(as_frame=True, scaled=False).frame.rename(
         columns={"target": "progression"}
@@ -19,7 +19,15 @@ def diabetes() -> pd.DataFrame:
 
 
 def queue(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
-    """Random M/M/c/K queues with impatience, and the exact law `p_0`..`p_31` of their length."""
+    """Return random queueing systems, and the exact distribution of each queue's length.
+
+    Each row holds the parameters of an M/M/c/K queue in which waiting customers may give up. The
+    columns `p_0` to `p_31` hold the stationary distribution of the number of customers present.
+
+    Args:
+        n_rows: The number of queues.
+        seed: The random seed.
+    """
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(
         {
@@ -34,29 +42,46 @@ def queue(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
     length = np.arange(1, _QUEUE_STATES)
     busy = np.minimum(length, servers)
     departure = busy * service + (length - busy) * abandonment
-    # A birth-death chain: each state's mass is the last one's times arrivals over departures.
+    # In a birth-death chain, p[k] = p[k - 1] * arrival rate / departure rate at length k.
     masses = np.cumprod((length <= capacity) * arrival / departure, axis=1)
     masses = np.column_stack([np.ones(n_rows), masses])
     return table.join(pd.DataFrame(masses / masses.sum(axis=1, keepdims=True)).add_prefix("p_"))
 
 
 def cancer() -> pd.DataFrame:
-    """569 breast masses and their diagnosis, `target` (UCI; Wolberg, Street and Mangasarian)."""
+    """Return measurements of 569 breast masses, with the diagnosis in `target`.
+
+    The data come from Wolberg, Street and Mangasarian, through the UCI repository.
+    """
     return datasets.load_breast_cancer(as_frame=True).frame
 
 
 def wine() -> pd.DataFrame:
-    """178 wines' chemistry and their cultivar, `target` (UCI; Forina and others)."""
+    """Return chemical measurements of 178 wines, with the cultivar in `target`.
+
+    The data come from Forina and others, through the UCI repository.
+    """
     return datasets.load_wine(as_frame=True).frame
 
 
 def digits() -> pd.DataFrame:
-    """1,797 handwritten digits as 64 pixels, and their `target` (UCI; Alpaydin and Kaynak)."""
+    """Return 1,797 handwritten digits as 64 pixel columns, with the digit in `target`.
+
+    The data come from Alpaydin and Kaynak, through the UCI repository.
+    """
     return datasets.load_digits(as_frame=True).frame
 
 
 def forest(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
-    """Random blends of two `digits`, model-labelled `p_0`..`p_9` by a forest of 300 trees."""
+    """Return random blends of two `digits` images, with soft labels for distillation.
+
+    The columns `p_0` to `p_9` are model-labelled: they hold the class probabilities from an
+    extra-trees forest of 300 trees.
+
+    Args:
+        n_rows: The number of blended images.
+        seed: The random seed.
+    """
     from sklearn.ensemble import ExtraTreesClassifier
 
     images, labels = datasets.load_digits(return_X_y=True)
@@ -69,7 +94,15 @@ def forest(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
 
 
 def shops(n_shops: int = 30, n_days: int = 730, seed: int = 0) -> pd.DataFrame:
-    """Simulated daily `sales`: Poisson, with a drifting level, a weekly pattern and promotions."""
+    """Return simulated daily `sales`, with one row for each shop and day.
+
+    Sales are Poisson counts with a drifting level, a weekly pattern and promotions.
+
+    Args:
+        n_shops: The number of shops, each of which is one time series.
+        n_days: The length of each series.
+        seed: The random seed.
+    """
     rng = np.random.default_rng(seed)
     days = pd.date_range("2023-01-01", periods=n_days)
     in_mall, promotion = rng.random((n_shops, 1)) < 0.5, rng.random((n_shops, n_days)) < 0.1

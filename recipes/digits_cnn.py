@@ -1,6 +1,7 @@
-"""Boost a small CNN on images, in plain Lightning: `python -m gmbtorch.recipes.digits_cnn`.
+"""Boost a small CNN on images with a plain Lightning trainer.
 
-The digits are Alpaydin and Kaynak's, from the UCI repository, as bundled with scikit-learn.
+Run it with `python -m gmbtorch.recipes.digits_cnn`. The handwritten digits come from Alpaydin and
+Kaynak, through the UCI repository, as bundled with scikit-learn.
 """
 
 import lightning
@@ -29,7 +30,7 @@ class SmallCNN(nn.Sequential):
 
 
 class Digits(lightning.LightningDataModule):
-    """An ordinary data module, which knows nothing of boosting."""
+    """An ordinary Lightning data module, with no code specific to boosting."""
 
     def setup(self, stage: str) -> None:
         pixels, labels = map(torch.tensor, load_digits(return_X_y=True))

@@ -1,10 +1,10 @@
-"""A learner of one's own for series. recurrent.yaml trains it."""
+"""An example of a custom learner for time series. The recipe recurrent.yaml trains it."""
 
 from torch import Tensor, nn
 
 
 class Recurrent(nn.Module):
-    """A GRU reads the window, and one layer forecasts each step from the GRU's state there."""
+    """A GRU that reads the window, and a linear layer that forecasts each step from its state."""
 
     def __init__(self, in_features: int, out_features: int, horizon: int, width: int = 48) -> None:
         super().__init__()
@@ -13,6 +13,6 @@ class Recurrent(nn.Module):
         self.head = nn.Linear(width, out_features // horizon)
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, context + horizon, in_features]` -> `[batch, out_features]`."""
+        """Map `[batch, context + horizon, in_features]` to `[batch, out_features]`."""
         states, _ = self.gru(x)
         return self.head(states[:, -self.horizon :]).flatten(1)

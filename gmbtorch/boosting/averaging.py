@@ -8,10 +8,11 @@ from torch import nn
 
 
 class WeightAverage:
-    """Averages the trainable parameters over about the last `span` steps.
+    """An exponential moving average of the trainable parameters over about `span` steps.
 
-    Until the learning rate has fallen, each batch pushes the weights about. A member that stopped
-    early would keep its last few batches' errors, such as too high a rate of a rare outcome.
+    While the learning rate is high, the weights fluctuate from batch to batch. Without averaging,
+    early stopping would keep the noise of the last few batches, such as too high a probability for
+    a rare outcome.
     """
 
     def __init__(self, learner: nn.Module, span: int) -> None:
@@ -21,13 +22,13 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self) -> None:
-        """Take in the weights after one more step."""
+        """Add the current weights to the average. Call this after each optimiser step."""
         self.steps += 1
         torch._foreach_lerp_(self.averages, [*self.parameters], 1 / min(self.steps, self.span))
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Give the learner the averaged weights for a while."""
+        """Swap the averaged weights into the learner, and restore the trained ones on exit."""
         with torch.no_grad():
             trained = [parameter.clone() for parameter in self.parameters]
             torch._foreach_copy_([*self.parameters], self.averages)

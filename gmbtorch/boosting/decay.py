@@ -1,12 +1,13 @@
-"""Which of a learner's parameters get weight decay."""
+"""Decide which of a learner's parameters get weight decay."""
 
 from torch import nn
 
 
 def split_by_decay(learner: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
-    """The matrices, which decay, and the gains and biases, which do not.
+    """Return the parameters that get weight decay, and those that do not.
 
-    A layer can choose for itself, by naming its own parameters that decay in `decayed_parameters`.
+    Weight matrices decay, while normalisation gains and biases do not. A layer can override this
+    rule by listing the names of its parameters that should decay in `decayed_parameters`.
     """
     decayed: list[nn.Parameter] = []
     others: list[nn.Parameter] = []
@@ -16,7 +17,8 @@ def split_by_decay(learner: nn.Module) -> tuple[list[nn.Parameter], list[nn.Para
         if hasattr(layer, "decayed_parameters"):
             decays = name in layer.decayed_parameters  # type: ignore[operator]
         else:
-            is_gain = isinstance(layer, nn.LayerNorm | nn.RMSNorm)  # These may have several axes.
+            # A normalisation layer's gain can have several axes, and so look like a matrix.
+            is_gain = isinstance(layer, nn.LayerNorm | nn.RMSNorm)
             decays = parameter.ndim >= 2 and "bias" not in name and not is_gain
         (decayed if decays else others).append(parameter)
     return decayed, others

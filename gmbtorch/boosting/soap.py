@@ -1,4 +1,4 @@
-"""The default optimiser."""
+"""SOAP, the default optimiser."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,16 +7,17 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-_LONGEST_AXIS = 512  # A longer one costs more to rotate than it gains.
-_STEPS_PER_BASIS = 40
-_EARLY_BASES = (0, 2, 5, 10, 20)  # The first gradients soon go out of date.
+_LONGEST_AXIS = 512  # Longer axes are not rotated, since the cost outweighs the gain.
+_STEPS_PER_BASIS = 40  # The number of steps between updates of the eigenbases.
+# The eigenbases are also updated at these steps, since the first gradients soon go out of date.
+_EARLY_BASES = (0, 2, 5, 10, 20)
 
 
 class Soap(torch.optim.Optimizer):
     """AdamW, run for each weight matrix in the eigenbasis of its gradients' covariance.
 
-    This is SOAP (Vyas and others, 2024). Small networks reach a given loss in far fewer steps.
-    Parameters that are not matrices get plain AdamW.
+    This is SOAP (Vyas and others, 2024). With it, small networks reach a given loss in far fewer
+    steps than with AdamW. Parameters that are not matrices get AdamW without the rotation.
     """
 
     def __init__(
@@ -53,13 +54,14 @@ class Soap(torch.optim.Optimizer):
         torch._foreach_rsqrt_(directions)
         torch._foreach_mul_(directions, means)
         for parameter, state, direction in zip(parameters, states, directions, strict=True):
-            # A new basis can move the mean to where the squares are nil, so the ratio is capped.
+            # After a change of basis, the first moment can be large where the second moment is
+            # near zero, so their ratio is clamped.
             change = _rotate(direction.clamp_(-1, 1), state["bases"], back=True)
             unbiased = (1 - beta2 ** state["step"]) ** 0.5 / (1 - beta1 ** state["step"])
             parameter.sub_(change, alpha=lr * unbiased)
 
     def _observe(self, parameter: Any, beta2: float) -> dict[str, Any]:
-        """Count the step, and keep the parameter's bases up to date. Returns its state."""
+        """Update the parameter's step count, covariances and eigenbases, and return its state."""
         state, gradient = self.state[parameter], parameter.grad
         if not state:
             sizes = enumerate(gradient.shape if gradient.ndim == 2 else ())
@@ -80,7 +82,7 @@ class Soap(torch.optim.Optimizer):
 
 
 def _rotate(matrix: Tensor, bases: dict[int, Tensor], back: bool = False) -> Tensor:
-    """`matrix` in the `bases` of its axes, or `back` from them."""
+    """Rotate `matrix` into the `bases` of its axes, or out of them if `back` is true."""
     for axis, basis in bases.items():
         basis = basis.T if back else basis
         matrix = basis.T @ matrix if axis == 0 else matrix @ basis
@@ -88,7 +90,7 @@ def _rotate(matrix: Tensor, bases: dict[int, Tensor], back: bool = False) -> Ten
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:
-    # The solver raises on NaN, which a diverging learner gives, and on very small entries.
+    # `eigh` raises on very small entries, and on the NaNs that a diverging learner produces.
     scaled = (covariance.double() / covariance.trace()).nan_to_num(0, 0, 0)
     scaled.diagonal().add_(1e-10)
     return torch.linalg.eigh(scaled).eigenvectors.to(covariance.dtype)

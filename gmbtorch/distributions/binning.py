@@ -11,11 +11,14 @@ from gmbtorch.utils.limits import MAX_BINS
 Bounds = tuple[float | None, float | None]
 Floats = NDArray[np.float64]
 
-_SMOOTHING_BINS = 4
+_SMOOTHING_BINS = 4  # The standard deviation of the Gaussian smoothing kernel, in bins.
 
 
 def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
-    """About `n_bins` bins for outcomes `[n]`, with point masses and a tail at each end."""
+    """Choose about `n_bins` bins for the outcomes `y` `[n]`.
+
+    Values that repeat often become point masses, and each end gets a tail unless it is at a bound.
+    """
     if not isinstance(n_bins, int | np.integer) or not 2 <= n_bins <= MAX_BINS:
         raise ValueError(f"n_bins must be an integer from 2 to {MAX_BINS}, got {n_bins!r}")
     atoms = _atoms(y)
@@ -23,8 +26,8 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
     if y.min() == y.max():
         return Bins([y[0], y[0]])
 
-    # The tails hold the few most extreme rows: they learn their mass from those, and one wild
-    # value moves neither the bins nor, being a median, the tails' scale.
+    # The tails hold the few most extreme rows, from which they learn their probability. A single
+    # outlier then moves neither the edges nor the tail scales, which are based on medians.
     y = np.sort(y)
     tail_rows = min(max(3, len(y) // 1000), (len(y) - 1) // 4)
     first, last = y[tail_rows], y[-1 - tail_rows]
@@ -36,7 +39,8 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
     inner = np.array([first, *inner[occupied], last])
     edges = np.sort(np.concatenate([np.unique([lower, *inner, *atoms, upper]), atoms]))
 
-    # A few rows can be close by chance, so a tail is never narrower than its neighbourhood.
+    # The extreme rows can be close by chance, so a tail's scale is at least their typical spacing,
+    # measured over twice as many values.
     distinct = np.unique(y)
     near = min(max(1, 2 * tail_rows), len(distinct) - 1)
     scales = [
@@ -47,7 +51,7 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
 
 
 def check_bounds(bounds: Bounds, least: float, most: float) -> tuple[float, float]:
-    """The bounds as numbers, if values from `least` to `most` lie within them."""
+    """Return `bounds` with None as infinity. Raise if `least` or `most` lies outside them."""
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}")
     lower = -math.inf if bounds[0] is None else bounds[0]
@@ -58,9 +62,9 @@ def check_bounds(bounds: Bounds, least: float, most: float) -> tuple[float, floa
 
 
 def smoothed_histogram(counts: Floats, bins: Bins) -> Floats:
-    """Masses `[K]` from the bins' `counts`, for the head to start from.
+    """Return smoothed probabilities `[K]` from the bins' `counts`, to initialise the output head.
 
-    Empty bins beside point masses, such as those between whole numbers, get next to nothing.
+    Empty gaps between point masses, such as those between whole numbers, get almost no probability.
     """
     continuous = _is_continuous(counts, bins)
     masses = np.maximum(counts, 0.01)
@@ -71,38 +75,46 @@ def smoothed_histogram(counts: Floats, bins: Bins) -> Floats:
 
 
 def even_positions(counts: Floats, bins: Bins) -> Floats:
-    """Each bin's centre `[K]` in [0, 1]: evenly spaced, with no room for the empty gaps."""
+    """Return evenly spaced positions `[K]` in `[0, 1]` for the centres of the bins.
+
+    Empty gaps between point masses take up no space.
+    """
     spans = (_is_continuous(counts, bins) | bins.is_atom.numpy()).astype(np.float64)
     return (spans.cumsum() - spans / 2) / spans.sum()
 
 
 def _is_continuous(counts: Floats, bins: Bins) -> NDArray[np.bool_]:
+    """Return a mask `[K]` of the bins that are neither point masses nor empty gaps between them."""
     atom = np.pad(bins.is_atom.numpy(), 1, constant_values=True)
     return ~atom[1:-1] & ~((counts == 0) & atom[:-2] & atom[2:])
 
 
 def _atoms(y: Floats) -> Floats:
-    """The values that repeat too often for chance."""
+    """Return the values that repeat too often for chance, which become point masses."""
     values, counts = np.unique(y, return_counts=True)
     if len(values) <= min(32, len(y) / 3):
         return values
     repeats = counts >= max(10, len(y) / 100)
-    # A pile at either end is a floor or a cap, so it takes less evidence.
+    # A repeated minimum or maximum is probably a floor or a cap, so it needs fewer repeats.
     repeats[[0, -1]] |= counts[[0, -1]] >= max(3, len(y) / 500)
     return values[repeats]
 
 
 def _resolve_bounds(y: Floats, atoms: Floats, bounds: Bounds) -> tuple[float, float]:
+    """Return the bounds as numbers.
+
+    The lower bound defaults to 0 if `y` is non-negative, and has a point mass at 0 or is integral.
+    """
     lower, upper = check_bounds(bounds, y.min(), y.max())
     counts_or_amounts = y.min() >= 0 and (0 in atoms or (y == y.round()).all())
     return 0.0 if bounds[0] is None and counts_or_amounts else lower, upper
 
 
 def _spread_edges(body: Floats, first: float, last: float, count: int) -> Floats:
-    """Edges that divide equally a blend of the uniform law and the sample's own."""
+    """Return edges at equally spaced quantiles of an even mix of `body` and a uniform density."""
     if len(body) < 2 or first == last:
         return np.array([first, last])
-    # Few knots, so that the widths follow the shape of the sample and not its noise.
+    # Use few knots, so that the widths follow the shape of the sample and not its noise.
     levels = np.linspace(0, 1, int(np.clip(len(body) // 16, 2, max(2, count))) + 1)
     knots = np.concatenate([[first], np.quantile(body, levels[1:-1]), [last]])
     blend = (levels + (knots - first) / (last - first)) / 2
@@ -110,6 +122,7 @@ def _spread_edges(body: Floats, first: float, last: float, count: int) -> Floats
 
 
 def _tail_scale(excess: Floats, spacing: float) -> float:
+    """Estimate an exponential scale from the median positive `excess`, no less than `spacing`."""
     beyond = excess[excess > 0]
     typical = np.median(beyond) / math.log(2) if len(beyond) >= 3 else 0.0
     return float(max(typical, spacing))

@@ -1,4 +1,4 @@
-"""Bins on the real line, and the law of an outcome within each."""
+"""Bins on the real line, and the distribution of a value within each bin."""
 
 import math
 from collections.abc import Sequence
@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-# An unbounded tail decays like a fourth power: slowly enough that an outlier keeps a usable
-# log density, fast enough for a finite variance.
+# An unbounded tail's probability decays like x^-4. That is slow enough for an outlier to keep a
+# usable log density, and fast enough for a finite variance.
 _UNBOUNDED_SHAPE = 0.25
 
 
 class BinDistributions(NamedTuple):
-    """The laws of `anchor + direction * D`, where D is generalised Pareto.
+    """The distributions of `X = anchor + direction * D`, where `D` is generalised Pareto.
 
-    One family covers every bin: shape -1 is uniform on the bin, scale 0 is a point mass, another
-    negative shape is a tail that ends on a bound, and a positive shape is an endless tail.
-    All fields have one shape, against which the methods' arguments broadcast.
+    This one family covers every kind of bin. Shape -1 is uniform on the bin, and scale 0 is a point
+    mass. Any other negative shape is a tail that ends at a bound, and a positive shape is an
+    unbounded tail. All fields are tensors of one size, and the methods' arguments broadcast against
+    them.
     """
 
     anchor: Tensor
@@ -26,21 +27,22 @@ class BinDistributions(NamedTuple):
     shape: Tensor
 
     def at(self, index: Tensor) -> "BinDistributions":
+        """Return the distributions of the bins at `index`."""
         return BinDistributions(*(field[index] for field in self))
 
     def mean_minus(self, value: Tensor | float) -> Tensor:
-        """`E[X] - value`, subtracting first so that a large offset costs no precision."""
+        """Return `E[X] - value`, subtracting first so that a large offset costs no precision."""
         return (self.anchor - value) + self.direction * self.scale / (1 - self.shape)
 
     def variance(self) -> Tensor:
         return (self.scale / (1 - self.shape)).square() / (1 - 2 * self.shape)
 
     def mean_difference(self) -> Tensor:
-        """`E|X - X'|` for two independent draws."""
+        """Return `E|X - X'|` for two independent draws."""
         return 2 * self.scale / ((1 - self.shape) * (2 - self.shape))
 
     def mean_distance(self, value: Tensor) -> Tensor:
-        """`E|X - value|`."""
+        """Return `E|X - value|`."""
         depth = self._depth(value)
         overshoot = self._survival(depth) * (self.scale + self.shape * depth.clamp_min(0))
         return (depth + (2 * overshoot - self.scale) / (1 - self.shape)).abs()
@@ -57,8 +59,8 @@ class BinDistributions(NamedTuple):
         return self.anchor + self.direction * depth
 
     def log_density(self, value: Tensor) -> Tensor:
-        """For a value inside the bin; zero on a point mass."""
-        # The clamp keeps a bound itself, where a tail's density reaches zero, finite.
+        """Return the log density at a `value` inside the bin, or 0 if the bin is a point mass."""
+        # A bounded tail's density is zero at the bound. The clamp keeps its log finite there.
         log_stretch = self._log_stretch(self._depth(value)).clamp_min(-36.0)
         log_density = -(1 / self.shape + 1) * log_stretch - self.scale.log()
         return torch.where(self.scale > 0, log_density, 0)
@@ -74,12 +76,15 @@ class BinDistributions(NamedTuple):
 
 
 class Bins:
-    """K bins in order, in float64.
+    """A sequence of `K` adjacent bins on the real line, stored in float64.
 
     Args:
-        edges: `[K + 1]`, non-decreasing. An edge given twice is a point mass. The outer edges
-            bound the outcome, and may be infinite.
-        tail_scales: How far the first and the last bin spread outwards. The others are uniform.
+        edges: The `[K + 1]` edges, in non-decreasing order. An edge given twice is a point mass.
+            The outer edges bound the outcome, and may be infinite.
+        tail_scales: The scales of the lower and upper tail. If there are several bins, an end bin
+            that is wider than its scale has a density that decays outwards. Every other bin of
+            positive width is uniform.
+        device: The device that holds the tensors.
     """
 
     def __init__(
@@ -113,7 +118,7 @@ class Bins:
         self._copies: dict[torch.device, Bins] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the copies on other devices, which a machine that loads it may lack."""
+        """Leave the cached copies out of a pickle, since the loader may lack their devices."""
         return vars(self) | {"_copies": {}}
 
     def __len__(self) -> int:
@@ -121,22 +126,27 @@ class Bins:
 
     @property
     def is_atom(self) -> Tensor:
-        """`[K]`: which bins are point masses."""
+        """A mask `[K]` of the bins that are point masses."""
         return self.within.scale == 0
 
     def to(self, device: torch.device) -> "Bins":
+        """Return these bins on `device`."""
         if device == self.edges.device:
             return self
-        if device not in self._copies:  # Making one synchronises a GPU, so not at every step.
+        if device not in self._copies:  # Copies are cached, since making one synchronises a GPU.
             self._copies[device] = Bins(self.edges, self.tail_scales, device)
         return self._copies[device]
 
     def covers(self, values: Tensor) -> Tensor:
-        """Which of `values` lie within the bounds."""
+        """Return a mask of the `values` that lie between the outer edges, inclusive."""
         return (values >= self.edges[0]) & (values <= self.edges[-1])
 
     def locate(self, values: Tensor) -> Tensor:
-        """Each value's bin: a point mass on it, else the bin with `lower <= value < upper`."""
+        """Return the index of each value's bin.
+
+        A value on a point mass belongs to the point mass. Any other value belongs to the bin with
+        `lower <= value < upper`, or to the nearer end bin if there is no such bin.
+        """
         values = values.double().contiguous()
         first_not_below = torch.searchsorted(self.edges, values)
         last_not_above = torch.searchsorted(self.edges, values, right=True) - 1

@@ -1,7 +1,8 @@
-"""Learners: modules from a batch of inputs to `[batch, out_features]`.
+"""Learners: the modules that are boosted. Each maps a batch of inputs to `[batch, out_features]`.
 
-A learner that is an ensemble in itself gives `[batch, branches, out_features]`. Each branch is
-trained on its own cost, and the member's point is the mean of the branches' points.
+A learner may itself be a small ensemble of branches, and return `[batch, branches, out_features]`.
+Each branch is then trained on its own loss, and the learner predicts the mean of the branches'
+predictions.
 """
 
 from collections.abc import Callable
@@ -28,12 +29,12 @@ __all__ = [
 
 
 class LearnerFactory(Protocol):
-    """Makes a learner. A module class with these two arguments is one."""
+    """A callable that builds a learner, such as a module class that takes these two arguments."""
 
     def __call__(self, *, in_features: int, out_features: int) -> nn.Module: ...
 
 
-# The only learners that a saved model can name by itself.
+# A saved model can rebuild these learners by name. Any other must be passed to `load`.
 LEARNERS: dict[str, Callable[..., nn.Module]] = {
     "periodic_mlp": PeriodicMLP,
     "mlp": MLP,
@@ -41,6 +42,6 @@ LEARNERS: dict[str, Callable[..., nn.Module]] = {
     "stump": Stump,
     "seasonal_mlp": SeasonalMLP,
 }
-NETWORKS = (PeriodicMLP, MLP, ResidualMLP)
+NETWORKS = (PeriodicMLP, MLP, ResidualMLP)  # The learners that accept all the arguments of `MLP`.
 DEFAULT_LEARNER = "periodic_mlp"
 DEFAULT_SERIES_LEARNER = "seasonal_mlp"

@@ -7,9 +7,15 @@ from torch import Tensor, nn
 
 
 class PeriodicEmbedding(nn.Module):
-    """Each feature as `size` learned mixtures of its own sine waves, which resolve sharp steps.
+    """Embeds each feature as learned mixtures of sine waves, which help to fit sharp steps.
 
-    Frequencies start spread over a decade below `bandwidth`, in radians per standard deviation.
+    Args:
+        n_features: The number of input features. Each has its own waves.
+        size: The number of mixtures, and so of outputs, for each feature.
+        n_frequencies: The number of waves for each feature.
+        bandwidth: The scale of the initial frequencies, in radians per standard deviation of a
+            standardised feature. They are drawn from normal distributions whose scales run from
+            `bandwidth / 10` to `bandwidth`.
     """
 
     decayed_parameters = ("weight",)
@@ -24,13 +30,20 @@ class PeriodicEmbedding(nn.Module):
         self.weight = nn.Parameter(mixtures / math.sqrt(max(1, n_frequencies)))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, features]` -> `[batch, features, size]`."""
+        """Map `[batch, features]` to `[batch, features, size]`."""
         waves = torch.addcmul(self.phases, x.T[..., None], self.frequencies).sin()
         return (waves @ self.weight).transpose(0, 1)
 
 
 class Branches(nn.Module):
-    """A copy of the features for each branch, with learned scales that start as random signs."""
+    """Copies the features for each branch of an ensemble, and multiplies them by learned scales.
+
+    The scales start as random signs.
+
+    Args:
+        n_branches: The number of copies.
+        n_features: The number of input features.
+    """
 
     decayed_parameters = ()
 
@@ -39,12 +52,20 @@ class Branches(nn.Module):
         self.scales = nn.Parameter(torch.randint(2, (n_branches, 1, n_features)) * 2.0 - 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, features]` -> `[branches, batch, features]`."""
+        """Map `[batch, features]` to `[branches, batch, features]`."""
         return x * self.scales
 
 
 class BranchLinear(nn.Module):
-    """A linear layer for each branch of an ensemble, in one batched product. It starts at zero."""
+    """A separate linear layer for each branch of an ensemble, computed in one batched product.
+
+    The weights and biases start at zero.
+
+    Args:
+        n_branches: The number of branches.
+        in_features: The number of inputs to each branch.
+        out_features: The number of outputs from each branch.
+    """
 
     def __init__(self, n_branches: int, in_features: int, out_features: int) -> None:
         super().__init__()
@@ -52,15 +73,18 @@ class BranchLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(n_branches, 1, out_features))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[branches, batch, in_features]` -> `[branches, batch, out_features]`."""
+        """Map `[branches, batch, in_features]` to `[branches, batch, out_features]`."""
         return torch.baddbmm(self.bias, x, self.weight)
 
 
 class ByteDropout(nn.Module):
-    """Dropout at a `rate` rounded to 256ths.
+    """A faster dropout that uses one random byte for each element.
 
-    It gets eight decisions from each random number. On a CPU, `nn.Dropout` takes longer than the
-    matrix product before it.
+    Each 64-bit random number decides eight elements. This matters on a CPU, where `nn.Dropout`
+    takes longer than the matrix product before it.
+
+    Args:
+        rate: The probability of dropping an element. It is rounded to a multiple of 1/256.
     """
 
     def __init__(self, rate: float) -> None:

@@ -8,25 +8,28 @@ from torch import Tensor, nn
 from gmbtorch.learners.layers import Branches, BranchLinear, ByteDropout, PeriodicEmbedding
 
 _EMBEDDING_SIZE = 4
-_MAX_FREQUENCIES = 512  # Over all features.
-_TOTAL_BANDWIDTH = 96.0
-_GATE_SPEED = 3.0
+_MAX_FREQUENCIES = 512  # The limit on the total over all embedded features.
+_TOTAL_BANDWIDTH = 96.0  # It is divided equally among the embedded features.
+_GATE_SPEED = 3.0  # A gate is its parameter times this factor, so it learns that much faster.
 _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
 
 class MLP(nn.Module):
-    """A plain multilayer perceptron, with branches.
+    """A multilayer perceptron with several branches that share the hidden layers.
 
     Args:
-        width: Units in each hidden layer.
-        depth: Hidden layers.
-        n_branches: Each has its own scaling of the inputs, and its own output layer.
-        dropout: Between the hidden layers.
-        input_dropout: Before them.
-        activation: "relu", or "silu", which suits a smooth target without noise.
+        in_features: The number of input features.
+        out_features: The number of outputs from each branch.
+        width: The number of units in each hidden layer.
+        depth: The number of hidden layers.
+        n_branches: The number of branches. Each has its own input scales and output layer.
+        dropout: The dropout rate between hidden layers.
+        input_dropout: The dropout rate on the inputs.
+        activation: "relu" or "silu". "silu" suits a smooth target without noise.
 
-    >>> MLP(in_features=5, out_features=3)(torch.zeros(2, 5)).shape
-    torch.Size([2, 4, 3])
+    Examples:
+        >>> MLP(in_features=5, out_features=3)(torch.zeros(2, 5)).shape
+        torch.Size([2, 4, 3])
     """
 
     def __init__(
@@ -58,16 +61,19 @@ class MLP(nn.Module):
         )
 
     def block(self, width: int, dropout: float) -> nn.Module:
-        """A hidden layer after the first."""
+        """Build one of the hidden layers that follow the first."""
         return nn.Sequential(self.activation(), ByteDropout(dropout), nn.Linear(width, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, in_features]` -> `[batch, n_branches, out_features]`."""
+        """Map `[batch, in_features]` to `[batch, n_branches, out_features]`."""
         return self.layers(x).transpose(0, 1)
 
 
 class ResidualMLP(MLP):
-    """An `MLP` whose later layers are normalised residual blocks, so that it can be deep."""
+    """An `MLP` with residual blocks and layer normalisation, which let it be deeper.
+
+    Every hidden layer after the first is a residual block. The arguments are those of `MLP`.
+    """
 
     def block(self, width: int, dropout: float) -> nn.Module:
         return _Residual(
@@ -81,19 +87,31 @@ class _Residual(nn.Sequential):
 
 
 class PeriodicMLP(nn.Module):
-    """The default learner: an `MLP` on the features and their embeddings.
+    """The default learner: an `MLP` on the features and their periodic embeddings.
 
-    Each feature has a gate, which weight decay closes unless the feature is of use.
+    Each feature is multiplied by a learned gate. Weight decay shrinks the gate towards zero unless
+    the feature is useful.
 
     Args:
-        used: The features to read, by number; by default all.
-        embedded: Which of them to embed; by default all. Indicators gain nothing by it.
-        n_frequencies: For each of those; fewer on wide tables.
-        bandwidth: Scales the frequencies. They also fall with the number of embedded features,
-            since fine detail in many at once would only memorise the rows.
+        in_features: The number of input features.
+        out_features: The number of outputs from each branch.
+        width: The number of units in each hidden layer.
+        depth: The number of hidden layers.
+        n_branches: The number of branches. Each has its own input scales and output layer.
+        dropout: The dropout rate between hidden layers.
+        input_dropout: The dropout rate on the gated features and embeddings.
+        activation: "relu" or "silu". "silu" suits a smooth target without noise.
+        used: The indices of the input features to use. By default all are used.
+        embedded: The indices of the input features to embed. By default all used features are
+            embedded. Binary features gain nothing from an embedding.
+        n_frequencies: The number of sine waves for each embedded feature. It is reduced if the
+            total over all features would exceed 512.
+        bandwidth: A multiplier for the initial frequencies. They are also divided by the number of
+            embedded features, since fine detail in many features would only memorise the rows.
 
-    >>> PeriodicMLP(in_features=5, out_features=3, embedded=[0, 4])(torch.zeros(2, 5)).shape
-    torch.Size([2, 4, 3])
+    Examples:
+        >>> PeriodicMLP(in_features=5, out_features=3, embedded=[0, 4])(torch.zeros(2, 5)).shape
+        torch.Size([2, 4, 3])
     """
 
     decayed_parameters = ("gate_weight",)
@@ -134,7 +152,7 @@ class PeriodicMLP(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, in_features]` -> `[batch, n_branches, out_features]`."""
+        """Map `[batch, in_features]` to `[batch, n_branches, out_features]`."""
         x, gates = x[:, self.used], _GATE_SPEED * self.gate_weight
         embeddings = self.embedding(x[:, self.embedded]) * gates[self.embedded, None]
         return self.mlp(torch.cat([x * gates, embeddings.flatten(1)], dim=1))

@@ -1,31 +1,42 @@
-"""The built-in learner for series."""
+"""The built-in learner for time series."""
 
 import torch
 from torch import Tensor, nn
 
 from gmbtorch.learners.layers import ByteDropout
 
-_MAX_LAGS = 16
-_MAX_RECENT_STEPS = 256
-_MIXED_CHANNELS = 2
-_STEP_FEATURES = 8
+_MAX_LAGS = 16  # The most seasons that the decoder looks back.
+_MAX_RECENT_STEPS = 256  # The most past values that the encoder reads individually.
+_MIXED_CHANNELS = 2  # The encoder sees each step's channels projected down to this many.
+_STEP_FEATURES = 8  # The number of features that the encoder produces for each forecast step.
 
 
 class SeasonalMLP(nn.Module):
-    """One network reads the whole window, and a second, shared by the steps, forecasts each.
+    """The default learner for time series: an MLP encoder, and a decoder shared by all steps.
 
-    The second also sees its step's channels, their neighbours, and the values whole seasons
-    earlier. So a seasonal pattern or a covariate's effect is learned once, and not for each step.
+    The encoder reads the whole window, and the decoder forecasts each step of the horizon from the
+    encoder's output. The decoder also sees the input channels at that step and at the adjacent
+    steps, and the values a whole number of seasons earlier. So a seasonal pattern or a covariate's
+    effect is learned once, rather than separately for each step.
+
+    The forecaster sets `context`, `horizon` and `season`.
 
     Args:
-        context, horizon, season: In steps. The forecaster sets them.
-        width: Units in the first network. The second has half as many.
+        in_features: The number of input channels. Channel 0 holds the series' value, and channel 1
+            is 1 where the value is known.
+        out_features: The total number of outputs, which is `horizon` times the number per step.
+        context: The number of past steps in a window.
+        horizon: The number of steps to forecast.
+        season: The length of a season, in steps.
+        width: The number of units in each encoder layer. The decoder has half as many.
+        dropout: The dropout rate in the encoder.
 
-    >>> SeasonalMLP(6, 4 * 3, context=20, horizon=4, season=7)(torch.zeros(2, 24, 6)).shape
-    torch.Size([2, 12])
+    Examples:
+        >>> SeasonalMLP(6, 4 * 3, context=20, horizon=4, season=7)(torch.zeros(2, 24, 6)).shape
+        torch.Size([2, 12])
     """
 
-    decayed_parameters = ()  # `places` is a bias for each step.
+    decayed_parameters = ()  # `places` is a bias for each step, so it gets no weight decay.
     lagged: Tensor
 
     def __init__(
@@ -71,7 +82,7 @@ class SeasonalMLP(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, context + horizon, in_features]` -> `[batch, out_features]`."""
+        """Map `[batch, context + horizon, in_features]` to `[batch, out_features]`."""
         past, ahead = x[:, : self.context], x[:, self.context :]
         summary = torch.cat(
             [past[:, -1], past[:, -self.cycle :].mean(1), past.mean(1), ahead.mean(1)], dim=1

@@ -1,4 +1,4 @@
-"""The classical weak learner."""
+"""The decision stump, the classical weak learner."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,14 @@ from torch.nn.functional import one_hot, pad
 
 
 class Stump(nn.Module):
-    """One split on one feature, by weighted least squares; for labels that is Gini impurity."""
+    """A decision stump: one split on one feature, chosen by weighted least squares.
+
+    For class labels, this criterion is the same as Gini impurity.
+
+    Args:
+        in_features: The number of input features. It is unused, but every learner must accept it.
+        out_features: The number of outputs, or of classes.
+    """
 
     feature: Tensor
     threshold: Tensor
@@ -19,14 +26,21 @@ class Stump(nn.Module):
         self.register_buffer("leaves", torch.zeros(2, out_features))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`[batch, in_features]` -> `[batch, out_features]`."""
+        """Map `[batch, in_features]` to `[batch, out_features]`."""
         return self.leaves[(x[:, self.feature] > self.threshold).long()]
 
     def fit_weighted(self, x: Tensor, y: Tensor, weights: Tensor) -> None:
-        """Fit rows `x` `[n, in_features]` to labels `[n]`, or to outputs `[n, out_features]`."""
+        """Find the best split, and set the outputs of both leaves.
+
+        Args:
+            x: The inputs, `[n, in_features]`.
+            y: Class labels `[n]`, or regression targets `[n, out_features]`. For labels, the leaves
+                hold log probabilities.
+            weights: The weights of the rows, `[n]`.
+        """
         is_label, kept = y.ndim == 1, weights > 0
         targets = one_hot(y, self.leaves.shape[1]) if is_label else y
-        # The last column is the weight itself, so that one cumulative sum gives both.
+        # The weight is appended as a column, so one cumulative sum covers targets and weights.
         x, weighted = x[kept], (pad(targets, (0, 1), value=1) * weights[:, None])[kept]
 
         best_gain, sums = -1.0, weighted.sum(0).expand(2, -1)

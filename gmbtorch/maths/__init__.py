@@ -1,1 +1,1 @@
-"""Divergences, medians, surrogates and step sizes, on torch alone."""
+"""Divergences, medians, surrogate losses and step sizes. They depend only on torch."""

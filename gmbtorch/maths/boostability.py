@@ -1,6 +1,8 @@
-"""Boostability: if a vote above alpha lies within eps of the truth, the median is within beta eps.
+"""Boostability constants, which bound the median's error in terms of the members' errors.
 
-docs/method.md has the table of constants, and how they differ from the paper's.
+If members with more than a share `alpha` of the vote lie within `epsilon` of the truth, then their
+median lies within `beta * epsilon` of it. "The paper" is *Boosting for Vector-Valued Prediction and
+Conditional Density Estimation*; docs/method.md compares its constants with the sharper ones here.
 """
 
 import math
@@ -22,19 +24,25 @@ def beta_from_alpha(
     residual: float = 0.0,
     constants: Constants = "sharp",
 ) -> float:
-    """The least proven beta for medians that `geometric_median` returns; infinite if none is.
+    """Return the smallest proven error factor `beta` for a vote share `alpha`.
+
+    If members with more than `alpha` of the vote lie within `epsilon` of the truth, then their
+    `geometric_median` lies within `beta * epsilon` of it. The result is infinite if no such bound
+    is proven.
 
     Args:
-        alpha: The share of the vote that hits.
+        alpha: The share of the vote that lies within `epsilon` of the truth.
         geometry: "hellinger", "tv", "kl", "l2", "l1" or "vote".
-        d: The points' dimension. By default the result holds for any.
-        ratio_bound: For "kl", the V with `truth <= V * member` for every member.
-        one_hot: Whether the truth is a corner of the simplex.
-        residual: The solver's.
-        constants: "paper" gives the paper's, which know of no `one_hot` or `residual`.
+        d: The dimension of the points. By default the result holds in every dimension.
+        ratio_bound: A number `V` with `truth <= V * member` for every member. "kl" requires it.
+        one_hot: Whether the truth is a one-hot vector.
+        residual: The solver's error, as `geometric_median` reports it with `return_residual`.
+        constants: "sharp" for this library's constants, or "paper" for those of the GeoMedBoost
+            paper, which ignore `one_hot` and `residual`.
 
-    >>> round(beta_from_alpha(0.75, "hellinger"), 3)
-    1.375
+    Examples:
+        >>> round(beta_from_alpha(0.75, "hellinger"), 3)
+        1.375
     """
     if not 0 <= alpha <= 1:
         raise ValueError(f"alpha must be between 0 and 1, got {alpha}")
@@ -50,10 +58,17 @@ def beta_from_alpha(
 
 
 def alpha_from_beta(beta: float, geometry: str, d: int | None = None, **options: Any) -> float:
-    """The least alpha at which `beta_from_alpha`, with the same options, is at most `beta`.
+    """Return the smallest vote share `alpha` for which `beta_from_alpha` is at most `beta`.
 
-    >>> round(alpha_from_beta(2, "hellinger", constants="paper"), 6) == round(8 / 11, 6)
-    True
+    Args:
+        beta: The largest acceptable error of the median, as a multiple of `epsilon`.
+        geometry: "hellinger", "tv", "kl", "l2", "l1" or "vote".
+        d: The dimension of the points. By default the result holds in every dimension.
+        **options: Keyword arguments for `beta_from_alpha`.
+
+    Examples:
+        >>> round(alpha_from_beta(2, "hellinger", constants="paper"), 6) == round(8 / 11, 6)
+        True
     """
     if not beta >= (least := beta_from_alpha(1, geometry, d, **options)):
         raise ValueError(f"beta must be at least {least:.6g} in this geometry, got {beta}")
@@ -66,7 +81,10 @@ def alpha_from_beta(beta: float, geometry: str, d: int | None = None, **options:
 
 
 def kl_factor(ratio_bound: float | None) -> float:
-    """What sqrt-KL's beta costs over Hellinger's, from `2 H^2 <= KL <= 2 (2 + log V) H^2`."""
+    """Return the factor that turns the Hellinger beta into the sqrt-KL beta.
+
+    The factor follows from `2 H^2 <= KL <= 2 (2 + log V) H^2`, where `V` is `ratio_bound`.
+    """
     if ratio_bound is None or not ratio_bound >= 1:
         raise ValueError(f"geometry 'kl' needs a ratio_bound of at least 1, got {ratio_bound}")
     return math.sqrt(2 + math.log(ratio_bound))
@@ -75,9 +93,9 @@ def kl_factor(ratio_bound: float | None) -> float:
 def betas(
     alpha: Tensor, geometry: str, d: float, one_hot: bool = False, residual: Tensor | float = 0.0
 ) -> Tensor:
-    """The sharp constants of a metric geometry, for many `alpha` and `residual` at once."""
+    """Return the sharp beta for each `alpha` and `residual`, in any geometry except "kl"."""
     any_metric = _where(alpha > 0.5, 2 * alpha / (2 * alpha - 1))
-    # The force with which the misses, and the solver's error, can oppose a unit of hits.
+    # The pull on the median from the misses and the solver's error, per unit of vote that hits.
     opposition = (1 - alpha + residual) / alpha
     match geometry:
         case "vote":
@@ -95,14 +113,14 @@ def betas(
         case "hellinger":
             opposition = math.sqrt(2) * opposition
             stationary = torch.ones_like(opposition) if d <= 2 else (1 - opposition).rsqrt()
-            # The solver never does worse than the best member, which bounds any metric's median.
+            # The solver never does worse than the best member, which gives a bound in any metric.
             best_member = _where(alpha > 0.5, (2 * alpha + 1) / (2 * alpha - 1))
             return _where(opposition < 1, stationary).minimum(best_member)
     raise ValueError(f"no constants are known for geometry {geometry!r}")
 
 
 def _paper_betas(alpha: Tensor, geometry: str, d: float) -> Tensor:
-    """Propositions 3, 5 and 6. The paper's other constants are sharp."""
+    """Return the paper's betas. Only those of Propositions 3, 5 and 6 are not sharp."""
     match geometry:
         case "l1":
             return _where(alpha > 0.5, torch.full_like(alpha, d))

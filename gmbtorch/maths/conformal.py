@@ -6,9 +6,10 @@ from torch import Tensor
 
 
 def conformal_quantile(scores: Tensor, coverage: float) -> float:
-    """A level that a new score stays at or below with probability `coverage` at least.
+    """Return a threshold that a new score stays at or below with probability at least `coverage`.
 
-    It holds, on average over `scores` `[n]`, for any score that is exchangeable with them.
+    The guarantee holds on average over the calibration `scores` `[n]`, provided that the new score
+    is exchangeable with them.
     """
     if not 0 < coverage < 1:
         raise ValueError(f"coverage must be between 0 and 1, got {coverage}")

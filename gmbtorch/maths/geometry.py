@@ -1,4 +1,4 @@
-"""A geometry says how far apart two points are, and which median joins the members."""
+"""Geometries. Each pairs a divergence with the median that combines the members' predictions."""
 
 import math
 from collections.abc import Callable
@@ -13,15 +13,17 @@ Divergence = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Geometry:
-    """
+    """A divergence, and the median that combines `T` members' predictions under it.
+
     Attributes:
-        divergence: From the truth `[..., d]` to a prediction `[..., d]`.
-        squared_bound: A smooth loss that is at least the squared divergence.
-        median: Points `[n, T, d]` and float64 votes `[n, T]` that sum to 1 -> `[n, d]`.
-        metric: The geometry whose divergence that median minimises.
-        residual: Points, votes and their median -> `[n]`. An exact median has none.
+        divergence: Maps the truth `[..., d]` and a prediction `[..., d]` to their divergence.
+        squared_bound: A smooth loss that is an upper bound on the squared divergence.
+        median: Maps points `[n, T, d]` and float64 votes `[n, T]` that sum to 1 to `[n, d]`.
+        metric: The name of the geometry whose divergence `median` minimises.
+        residual: Maps points, votes and their median to the solver's error `[n]`. It is None if
+            the solver is exact.
         on_simplex: Whether points must be probability vectors.
-        floor_mass: The share of each member's mass that is spread evenly.
+        floor_mass: The share of each member's probability that is spread evenly over all entries.
     """
 
     divergence: Divergence
@@ -33,17 +35,17 @@ class Geometry:
     floor_mass: float = 0.0
 
     def floored(self, points: Tensor) -> Tensor:
-        """A head's points `[..., d]` as members of this geometry."""
+        """Mix `points` `[..., d]` with the uniform distribution, which gets weight `floor_mass`."""
         if not self.floor_mass:
             return points
         return points * (1 - self.floor_mass) + self.floor_mass / points.shape[-1]
 
     def ratio_bound(self, d: int) -> float | None:
-        """The V that the floor makes true: `truth <= V * member`."""
+        """Return the `V` for which the floor ensures `truth <= V * member`, or None if no floor."""
         return d / self.floor_mass if self.floor_mass else None
 
     def diameter(self, d: int) -> float:
-        """The largest divergence from any truth to any member or median."""
+        """Return the largest possible divergence from a truth to a member or a median."""
         if ratio_bound := self.ratio_bound(d):
             return math.sqrt(math.log(ratio_bound))
         return 1.0 if self.on_simplex else math.inf
@@ -58,7 +60,7 @@ def _squared(divergence: Divergence) -> Divergence:
 
 
 def _vote_shares(points: Tensor, votes: Tensor) -> Tensor:
-    """The vote `[n, d]` for each class, whose largest entry is the plurality."""
+    """Return each class's share of the vote `[n, d]`. A member votes for its most likely class."""
     shares = votes.new_zeros(len(points), points.shape[-1])
     return shares.scatter_add_(1, points.argmax(-1), votes)
 
@@ -81,7 +83,7 @@ GEOMETRIES = {
         residual=weiszfeld.hellinger_residual,
         floor_mass=1e-4,
     ),
-    # A class that is not the likeliest has probability at most 1/2, which costs a bit or more.
+    # On a misclassified row the true class has probability at most 1/2, so KL is at least log 2.
     "vote": Geometry(divergences.zero_one, _kl_over(math.log(2)), _vote_shares, metric="vote"),
     "l2": Geometry(
         divergences.l2,

@@ -1,4 +1,4 @@
-"""Batched weighted geometric medians: the checks and the chunking around each solver."""
+"""Batched weighted geometric medians. This module checks the input and solves it in chunks."""
 
 from collections.abc import Sequence
 from typing import Literal, overload
@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import get_geometry
 
-# A CPU is fastest when a chunk's temporaries stay in cache, a GPU when launches are few.
+# A CPU is fastest when a chunk's temporaries fit in cache, and a GPU when it launches few kernels.
 _CPU_CHUNK_ELEMENTS = 2**20
 _GPU_CHUNK_ELEMENTS = 2**26
-_LARGEST_HEAP_BLOCK = 31 * 2**20
+_LARGEST_HEAP_BLOCK = 31 * 2**20  # Bytes, just under the cap on glibc's mmap threshold.
 
 Weights = Tensor | Sequence[float] | None
 
@@ -36,21 +36,24 @@ def geometric_median(
     *,
     return_residual: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The point g that minimises `sum_t weights[t] * divergence(points[t], g)`.
+    """Return the point `g` that minimises `sum_t weights[t] * divergence(points[t], g)`.
 
     Args:
-        points: `[..., T, d]`, floating point; probability vectors for "hellinger" and "tv".
-        weights: `[T]` or `[..., T]`, non-negative. Equal by default.
-        geometry: "hellinger", "tv", "l2" or "l1". "kl" takes Hellinger's median, and "vote"
-            gives each class's share of the vote.
-        return_residual: Also return `[...]`, the norm of the smallest subgradient at the result,
-            for weights that sum to 1. It is zero for "tv" and "l1", which are exact.
+        points: A floating-point tensor `[..., T, d]`. The points must be probability vectors
+            unless the geometry is "l2" or "l1".
+        weights: Non-negative weights, `[T]` or `[..., T]`. They are equal by default.
+        geometry: "hellinger", "tv", "l2", "l1", "kl" or "vote". "kl" uses the Hellinger median,
+            and "vote" returns each class's share of the vote.
+        return_residual: Whether to also return the solver's error `[...]`. This is the norm of the
+            smallest subgradient at the result, with the weights scaled to sum to 1. It is zero
+            for "tv", "l1" and "vote", which are solved exactly.
 
     Returns:
-        `[..., d]`, on the device and in the dtype of `points`, without gradients.
+        The median `[..., d]`, with the device and dtype of `points` and without gradients.
 
-    >>> geometric_median(torch.tensor([[0.0], [0.0], [0.0], [10.0], [20.0]]), geometry="l2")
-    tensor([0.])
+    Examples:
+        >>> geometric_median(torch.tensor([[0.0], [0.0], [0.0], [10.0], [20.0]]), geometry="l2")
+        tensor([0.])
     """
     solver = get_geometry(geometry)
     if not (isinstance(points, Tensor) and points.is_floating_point()):
@@ -64,10 +67,10 @@ def geometric_median(
     median, residual = points.new_empty(len(points), d), points.new_zeros(len(points))
 
     budget = _CPU_CHUNK_ELEMENTS if points.is_cpu else _GPU_CHUNK_ELEMENTS
-    # The iterative solvers make more calls, and smaller temporaries.
+    # Iterative solvers get larger chunks, since they make more calls and smaller temporaries.
     chunk_rows = max(1, budget * (2 if solver.residual else 1) // (members * d))
     if points.is_cpu and len(points) > chunk_rows:
-        # Once glibc has freed a block this large, it keeps each chunk's memory for the next.
+        # Allocating and freeing one large block makes glibc reuse each chunk's memory for the next.
         # Otherwise half the time goes on page faults.
         points.new_empty(_LARGEST_HEAP_BLOCK, dtype=torch.uint8)
     working_dtype = torch.promote_types(points.dtype, torch.float32)
@@ -84,7 +87,11 @@ def geometric_median(
 
 
 class GeometricMedian(nn.Module):
-    """`geometric_median` as a module: `[..., T, d]` and optional weights -> `[..., d]`."""
+    """A module that applies `geometric_median` to points `[..., T, d]` and returns `[..., d]`.
+
+    Args:
+        geometry: "hellinger", "tv", "l2", "l1", "kl" or "vote".
+    """
 
     def __init__(self, geometry: str = "hellinger") -> None:
         super().__init__()
@@ -103,7 +110,7 @@ class GeometricMedian(nn.Module):
 
 
 def _votes(weights: Weights, points: Tensor) -> Tensor:
-    """The weights in float64, summing to 1, and broadcast to `[..., T]`."""
+    """Check the weights, and return them in float64, normalised and broadcast to `[..., T]`."""
     shape = points.shape[:-1]
     if weights is None:
         weights = [1.0] * shape[-1]

@@ -1,4 +1,4 @@
-"""The l1 and TV medians, which are weighted quantiles of each coordinate. Both are exact."""
+"""Exact L1 and total variation (TV) medians, computed from each coordinate's weighted quantiles."""
 
 import torch
 from torch import Tensor
@@ -10,18 +10,22 @@ _MIN_BUCKETS = 64
 
 
 def l1_median(points: Tensor, votes: Tensor) -> Tensor:
-    """The centre of the box of coordinate medians: `[n, T, d]`, float64 `[n, T]` -> `[n, d]`."""
+    """Return the weighted median of each coordinate, or the midpoint where it is not unique.
+
+    Points `[n, T, d]` and float64 votes `[n, T]` that sum to 1 give `[n, d]`.
+    """
     lower, upper = _box(*_in_order(points, votes), votes.new_full((len(votes), 1), 0.5))
     return lower.lerp(upper, 0.5)
 
 
 def tv_median(points: Tensor, votes: Tensor) -> Tensor:
-    """The point that sums to 1 and lies at the same quantile of every coordinate.
+    """Return the TV median, which sums to 1 and lies at the same quantile of every coordinate.
 
-    Points `[n, T, d]` on the simplex and float64 votes `[n, T]` give `[n, d]`.
+    Probability vectors `[n, T, d]` and float64 votes `[n, T]` that sum to 1 give `[n, d]`.
     """
     values, vote_through = _in_order(points, votes)
-    # The quantiles' sum starts at that of the least values, and jumps at each cumulative vote.
+    # As the level rises from 0, the sum of the quantiles starts at the sum of the minima and jumps
+    # at each cumulative vote. The median is at the level where this sum reaches 1.
     jumps, flat = torch.empty_like(values), values.flatten()
     torch.sub(flat[1:], flat[:-1], out=jumps.view(-1)[:-1])
     jumps[..., -1] = 0
@@ -35,11 +39,11 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
 
 
 def _in_order(points: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
-    """Each coordinate's values in order and their cumulative votes, both `[n, d, T]` in float64."""
+    """Return each coordinate's sorted values and cumulative votes, both `[n, d, T]` in float64."""
     n, members, d = points.shape
     if points.is_cpu and points.dtype == torch.float32:
-        # NumPy sorts many times faster than either library finds an order. So each value carries
-        # its member's number, in the 29 low bits that are zero in a float32 made float64.
+        # NumPy's sort is many times faster than an argsort in NumPy or torch. So each value carries
+        # its member's index in the 29 low bits, which are zero after a cast from float32.
         values = points.new_empty(n, d, members, dtype=torch.float64).copy_(points.mT)
         bits = values.view(torch.int64).bitwise_or_(torch.arange(members, device="cpu"))
         values.numpy().sort()
@@ -51,7 +55,7 @@ def _in_order(points: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _box(values: Tensor, vote_through: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
-    """The least and the greatest quantile of each coordinate at `level` `[n, 1]`, both `[n, d]`."""
+    """Return each coordinate's lower and upper quantile, both `[n, d]`, at `level` `[n, 1]`."""
     sides = torch.stack([level - VOTE_TIE, level + VOTE_TIE], -1).clamp(VOTE_TIE, 1 - VOTE_TIE)
     sides = sides.expand(*values.shape[:2], 2).contiguous()
     ends = values.gather(-1, torch.searchsorted(vote_through, sides, right=True))
@@ -59,9 +63,10 @@ def _box(values: Tensor, vote_through: Tensor, level: Tensor) -> tuple[Tensor, T
 
 
 def _crossing(levels: Tensor, jumps: Tensor, needed: Tensor) -> Tensor:
-    """The least of the `levels` `[n, m]` at which the `jumps` so far add up to `needed` `[n, 1]`.
+    """Return the lowest level at which the cumulative sum of `jumps` reaches `needed` `[n, 1]`.
 
-    A histogram finds the bucket that holds it, and the search goes on among that bucket's levels.
+    `levels` and `jumps` are `[n, m]` and unsorted. Each pass uses a histogram to find the bucket
+    that holds the answer, and the next pass searches only that bucket.
     """
     while True:
         low, high = levels.amin(1, keepdim=True), levels.amax(1, keepdim=True)
@@ -73,7 +78,7 @@ def _crossing(levels: Tensor, jumps: Tensor, needed: Tensor) -> Tensor:
         chosen = torch.searchsorted(through, needed.minimum(through[:, -1:]))
         needed = needed - pad(through, (1, 0)).gather(1, chosen)
 
-        # Rows keep unequal numbers of levels, so the short ones repeat their last, with no jump.
+        # Rows keep different numbers of levels. Pad short rows with their last level and no jump.
         rows, columns = (buckets == chosen).nonzero(as_tuple=True)
         counts = rows.bincount()[:, None]
         places = torch.arange(int(counts.max()), device=rows.device)

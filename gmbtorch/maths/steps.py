@@ -1,26 +1,29 @@
-"""Algorithm 1's step size and row weights. Weights `[n]` are kept as logs that sum to 1."""
+"""Step sizes and row weights for boosting, as in Algorithm 1 of the GeoMedBoost paper.
+
+Row weights sum to 1, and are stored as their logarithms, `log_weights` `[n]`.
+"""
 
 import math
 
 import torch
 from torch import Tensor
 
-# Sums of votes this close are a tie: otherwise the order of summation would decide a majority.
+# Vote totals this close count as tied. Otherwise rounding error could decide a majority.
 VOTE_TIE = 1e-12
 
 
 def indicator_step(log_weights: Tensor, missed: Tensor, alpha: float) -> float:
-    """The line search in closed form, for the cost that is 1 on the `missed` rows and else 0.
+    """Return the optimal step in closed form, for a cost of 1 on `missed` rows and 0 on the rest.
 
-    With miss rate e it is `log((1 - e) / e) + log((1 - alpha) / alpha)`: zero for a member with
-    no edge (e >= 1 - alpha), and infinite for one that misses nothing.
+    With weighted miss rate `e`, the step is `log((1 - e) / e) + log((1 - alpha) / alpha)`. It is
+    zero if `e >= 1 - alpha`, and infinite if the member misses no row.
     """
     log_odds = log_weights[~missed].logsumexp(0) - log_weights[missed].logsumexp(0)
     return max(0.0, float(log_odds) + math.log((1 - alpha) / alpha))
 
 
 def line_search(log_weights: Tensor, costs: Tensor, alpha: float) -> float:
-    """The step in [0, inf] that minimises `sum_i w_i exp(step (C_i - (1 - alpha)))`."""
+    """Return the step in `[0, inf]` that minimises `sum_i w_i exp(step (cost_i - (1 - alpha)))`."""
     weighted = log_weights > -math.inf
     log_weights, excess = log_weights[weighted], costs[weighted] - (1 - alpha)
 
@@ -41,15 +44,20 @@ def line_search(log_weights: Tensor, costs: Tensor, alpha: float) -> float:
 
 
 def reweight(log_weights: Tensor, costs: Tensor, step: float, alpha: float) -> tuple[Tensor, float]:
-    """Multiply each weight by `exp(step * cost)` and normalise. Also the log of the potential Z."""
+    """Multiply each weight by `exp(step * cost)` and normalise.
+
+    Return the new log weights and `log Z`, where the potential `Z` is
+    `sum_i w_i exp(step (cost_i - (1 - alpha)))`.
+    """
     tilted = log_weights + step * (costs - (1 - alpha))
     return tilted.log_softmax(0), float(tilted.logsumexp(0))
 
 
 def weighted_quantile(values: Tensor, weights: Tensor, level: float) -> float:
-    """A point with a share `level` of the `weights` `[n]` below it, at least.
+    """Return a threshold that has at least a share `level` of the `weights` `[n]` below it.
 
-    It lies midway between two of the `values`, so that rounding moves none across it.
+    The threshold lies midway between two of the `values`, or just above the largest, so that
+    rounding cannot move a value across it.
     """
     values, order = values.sort()
     cumulative = weights[order].cumsum(0)
@@ -59,7 +67,10 @@ def weighted_quantile(values: Tensor, weights: Tensor, level: float) -> float:
 
 
 def votes_from_steps(steps: Tensor) -> Tensor:
-    """Steps `[T]` as shares of the vote. An infinite step takes it all; all zeros share it."""
+    """Normalise the members' `steps` `[T]` into votes that sum to 1.
+
+    Infinite steps share the whole vote. If all steps are zero, the votes are equal.
+    """
     if steps.isinf().any():
         steps = steps.isinf().to(steps.dtype)
     elif not steps.any():

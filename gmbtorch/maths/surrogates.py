@@ -1,6 +1,7 @@
-"""Surrogates: costs C_eps that are at least 1 on a miss, where the divergence exceeds epsilon.
+"""Surrogate losses: differentiable upper bounds on the 0-1 loss `divergence > epsilon`.
 
-A surrogate maps divergences `[n]` and epsilon to non-negative costs `[n]`.
+A surrogate maps divergences `[n]` and `epsilon` to non-negative costs `[n]`. The cost must be at
+least 1 on a miss, which is a row whose divergence exceeds `epsilon`.
 """
 
 from collections.abc import Callable
@@ -14,17 +15,23 @@ Surrogate = Callable[[Tensor, float], Tensor]
 
 
 def hinge(divergence: Tensor, epsilon: float) -> Tensor:
-    """`max(0, 2 div / eps - 1)`: free up to half of epsilon, 1 at epsilon, then linear."""
+    """Return the hinge loss, `max(0, 2 * divergence / epsilon - 1)`.
+
+    The cost is zero up to `epsilon / 2`, and then rises linearly through 1 at `epsilon`.
+    """
     return (2 * divergence / epsilon - 1).relu()
 
 
 def power(divergence: Tensor, epsilon: float, exponent: float = 2.0) -> Tensor:
-    """`(div / eps) ** exponent`: increasing, and 1 at epsilon."""
+    """Return `(divergence / epsilon) ** exponent`, which rises through 1 at `epsilon`."""
     return (divergence / epsilon) ** exponent
 
 
 def smooth_step(divergence: Tensor, epsilon: float) -> Tensor:
-    """`2 r^2 / (1 + r^2)` with `r = div / eps`: 1 at epsilon, and under 2 for any outlier."""
+    """Return `2 r^2 / (1 + r^2)`, where `r = divergence / epsilon`.
+
+    The cost is 1 at `epsilon`, and stays below 2 even for an outlier.
+    """
     return 2 - 2 / (1 + (divergence / epsilon).square())
 
 
@@ -38,10 +45,11 @@ def surrogate_cost(
     prediction: Tensor,
     epsilon: float,
 ) -> Tensor:
-    """C_eps of each row: `[n, d]` and `[n, d]` -> `[n]`.
+    """Return each row's surrogate cost `[n]`, given `truth` and `prediction`, both `[n, d]`.
 
-    "log" is the geometry's bound on the squared divergence, over epsilon squared. For Hellinger
-    and TV that is `KL / (2 eps^2)`: cross-entropy up to constants, and so a proper score.
+    The "log" surrogate is the geometry's upper bound on the squared divergence, divided by
+    `epsilon^2`. For Hellinger and TV it is `KL / (2 epsilon^2)`, which is cross-entropy up to
+    constants, and therefore a proper scoring rule.
     """
     if surrogate == "log":
         return geometry.squared_bound(truth, prediction) / epsilon**2
@@ -50,7 +58,11 @@ def surrogate_cost(
 
 
 def check_surrogate(surrogate: str | Surrogate, epsilon: float) -> None:
-    """Refuse an unknown name, or a callable that falls below the miss indicator on a grid."""
+    """Raise if `surrogate` is an unknown name, or a callable that is not a valid surrogate.
+
+    A callable is tested on a grid of divergences. Its costs must be differentiable, non-negative,
+    and at least 1 beyond `epsilon`.
+    """
     if not callable(surrogate):
         if surrogate not in (names := ["log", *SURROGATES]):
             raise ValueError(f"surrogate must be one of {names} or a callable, got {surrogate!r}")

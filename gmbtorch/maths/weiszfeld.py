@@ -1,6 +1,9 @@
-"""The l2 and Hellinger medians. Hellinger's is the l2 median of the roots, on the unit sphere.
+"""The L2 and Hellinger medians, computed by a variant of Weiszfeld's algorithm.
 
-Throughout, points are `[n, T, d]`, votes `[n, T]` sum to 1, and a centre is `[n, d]`.
+The Hellinger median is the L2 median of the points' square roots, constrained to the unit sphere.
+In this module, points are `[n, T, d]`, votes are `[n, T]` and sum to 1, and a centre `[n, d]` is
+the current estimate of the median. The objective is the vote-weighted sum of the distances from
+the centre to a row's `T` points, which are called members.
 """
 
 from collections.abc import Callable
@@ -15,14 +18,14 @@ from gmbtorch.maths.divergences import l2
 
 _MAX_STEPS = 500
 _TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}
-_LAST_LEAP = 40  # A leap can overshoot; the plain steps after the last one always descend.
-_MAX_RATIO = 0.9
-_MIN_REDUCTION = 3
-_MIN_PIVOT = 1e-6
+_LAST_LEAP = 40  # Extrapolation can overshoot, so later steps are plain ones, which always descend.
+_MAX_RATIO = 0.9  # Caps the convergence ratio that extrapolation assumes.
+_MIN_REDUCTION = 3  # Work in the members' span only if it has this many times fewer dimensions.
+_MIN_PIVOT = 1e-6  # A smaller Cholesky pivot means that the members are nearly linearly dependent.
 
 
 def l2_median(points: Tensor, votes: Tensor) -> Tensor:
-    """The point with the least weighted Euclidean distance to the members."""
+    """Return the point that minimises the weighted sum of Euclidean distances to the members."""
     # Dividing by a power of two is exact, and keeps the squares from overflowing.
     exponent = torch.frexp(points.abs().amax((1, 2), keepdim=True)).exponent - 1
     scale = exponent.to(points.dtype).exp2()
@@ -32,10 +35,10 @@ def l2_median(points: Tensor, votes: Tensor) -> Tensor:
 
 
 def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
-    """The distribution with the least weighted Hellinger distance to the members.
+    """Return the distribution that minimises the weighted sum of Hellinger distances.
 
-    The objective is not convex. Rows whose first descent provably found the global minimum are
-    done; the others descend again from every member and keep the best result.
+    The objective is not convex. Unless a row's first result is provably the global minimum, the
+    solver restarts from every member and keeps the best result.
     """
     roots, votes = _roots(points), votes.to(points.dtype)
     n, members, d = points.shape
@@ -43,13 +46,13 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
         centre, distances = _on_sphere_in_span(roots, votes)
     else:
         centre, distances = _on_sphere(roots, votes)
-    # A median that is a member is returned as given, without the rounding of root and square.
+    # If the median is a member, return it as given, since squaring its root adds rounding error.
     distance, nearest = distances.min(-1, keepdim=True)
     return torch.where(distance == 0, _pick(points, nearest[:, 0]), centre.square())
 
 
 def _on_sphere(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
-    """The best centres, and their distances `[n, T]` from the members."""
+    """Return the medians `[n, d]` on the unit sphere, and their distances `[n, T]` to members."""
     if roots.shape[-1] <= 2:
         # On an arc the objective is concave between members, so one of them is optimal.
         centre = _best(roots, votes, candidates=roots)
@@ -62,10 +65,11 @@ def _on_sphere(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _on_sphere_in_span(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
-    """`_on_sphere`, in the T dimensions that the members span.
+    """Compute `_on_sphere` faster, by working in the `T` dimensions that the members span.
 
-    The rows of the Gram matrix's Cholesky factor are the members' coordinates there. In float64
-    they are more exact than float32 roots, unless members coincide; those rows keep all d.
+    The rows of the Gram matrix's Cholesky factor are the members' coordinates in that span.
+    Computed in float64, they are more precise than the float32 roots, unless the members are nearly
+    linearly dependent, as when two coincide. Such rows are solved in all `d` dimensions.
     """
     wide = roots.double()
     factor, failed = torch.linalg.cholesky_ex(wide @ wide.mT)
@@ -74,7 +78,7 @@ def _on_sphere_in_span(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
         return _on_sphere(roots, votes)
     distances = torch.ones_like(votes)
     distances[~flat] = _on_sphere(factor.float()[~flat].contiguous(), votes[~flat])[1]
-    # At rest, a centre is the members' mean with these weights.
+    # At convergence, the centre is the members' mean weighted by vote / distance, normalised.
     centre = normalize(_weighted_sum(roots, votes / distances.clamp_min(1e-12)), dim=-1)
     if flat.any():
         centre[flat], distances[flat] = _on_sphere(roots[flat], votes[flat])
@@ -82,26 +86,30 @@ def _on_sphere_in_span(roots: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def l2_residual(points: Tensor, votes: Tensor, median: Tensor) -> Tensor:
-    """The norm `[n]` of the objective's smallest subgradient at `median`."""
+    """Return the norm `[n]` of the objective's smallest subgradient at `median`."""
     forces = _forces(points.double(), votes, median.double())
     return (vector_norm(forces.resultant, dim=-1) - forces.hold).clamp_min(0)
 
 
 def hellinger_residual(points: Tensor, votes: Tensor, median: Tensor) -> Tensor:
-    """As `l2_residual`, for the roots and along the sphere."""
+    """Return the norm `[n]` of the smallest subgradient along the sphere, at `sqrt(median)`."""
     centre = _roots(median.double())
     forces = _forces(_roots(points.double()), votes, centre)
     return (vector_norm(_tangent(forces.resultant, centre), dim=-1) - forces.hold).clamp_min(0)
 
 
 class _Anchor(NamedTuple):
-    """The objective near a centre: exact for the nearest member, a quadratic bound for the rest."""
+    """An upper bound on the objective, which one step minimises.
+
+    The bound keeps the exact distance to the member nearest the centre, and replaces the distances
+    to all other members with one quadratic.
+    """
 
     point: Tensor  # [n, d] the nearest member
-    vote: Tensor  # [n, 1] its vote, with that of its duplicates
-    distance: Tensor  # [n, 1] from the centre
-    stiffness: Tensor  # [n, 1] of the quadratic
-    pull: Tensor  # [n, d] of the quadratic, on the nearest member
+    vote: Tensor  # [n, 1] the total vote of the nearest member and its duplicates
+    distance: Tensor  # [n, 1] the distance from the centre to the nearest member
+    stiffness: Tensor  # [n, 1] the quadratic's curvature
+    pull: Tensor  # [n, d] the quadratic's negative gradient at the nearest member
 
 
 _Move = Callable[[_Anchor], Tensor]
@@ -122,18 +130,21 @@ def _anchor(points: Tensor, votes: Tensor, centre: Tensor) -> _Anchor:
 
 
 def _flat_move(anchor: _Anchor) -> Tensor:
-    """Minimise the bound: a soft threshold, which lands exactly on a member that is optimal."""
+    """Return the bound's minimiser, a soft threshold that can land exactly on an optimal member."""
     force = vector_norm(anchor.pull, dim=-1, keepdim=True)
     reach = (1 - anchor.vote / force) / anchor.stiffness
     return torch.where(force > anchor.vote, anchor.point + reach * anchor.pull, anchor.point)
 
 
 def _sphere_move(anchor: _Anchor) -> Tensor:
-    """The same threshold, on the angle from the nearest member along the pull's great circle."""
+    """Take a step on the sphere, by soft-thresholding the angle from the nearest member.
+
+    The step follows the great circle that leaves this member in the direction of `anchor.pull`.
+    """
     radial = (anchor.pull * anchor.point).sum(-1, keepdim=True)
     tangent = anchor.pull - radial * anchor.point
     across, along = vector_norm(tangent, dim=-1, keepdim=True), anchor.stiffness + radial
-    # The chord is concave in the angle, so its tangent at the present centre bounds it.
+    # Chord length is concave in the angle, so its tangent at the current centre is an upper bound.
     hold = anchor.vote * (1 - anchor.distance.square() / 4).sqrt()
     angle = across.atan2(along) - (hold / across.hypot(along)).asin()
     moved = angle.cos() * anchor.point + angle.sin() / across * tangent
@@ -141,7 +152,7 @@ def _sphere_move(anchor: _Anchor) -> Tensor:
 
 
 def _descend(points: Tensor, votes: Tensor, centre: Tensor, move: _Move) -> tuple[Tensor, Tensor]:
-    """Move each centre until it rests. Returns the centres, and which rows `[n]` still moved."""
+    """Iterate `move` to convergence. Return the centres and a mask `[n]` of unconverged rows."""
     tolerance, rounding = _TOLERANCE[points.dtype], 2 * torch.finfo(points.dtype).eps
     result = centre.clone()
     rows = torch.arange(len(points), device=points.device)
@@ -160,7 +171,7 @@ def _descend(points: Tensor, votes: Tensor, centre: Tensor, move: _Move) -> tupl
         if count % 2 == 0 and count <= _LAST_LEAP:
             centre = centre + moving[:, None] * _leap(last, change)
         last = change
-        if remaining <= len(rows) // 2:  # Dropping rows copies the rest: wait until it pays.
+        if remaining <= len(rows) // 2:  # Dropping converged rows copies the rest, so do it rarely.
             result[rows] = centre
             kept = moving.nonzero()[:, 0]
             points, votes, centre, last, rows, moving = (
@@ -171,14 +182,14 @@ def _descend(points: Tensor, votes: Tensor, centre: Tensor, move: _Move) -> tupl
 
 
 def _leap(last: Tensor, change: Tensor) -> Tensor:
-    """The sum of all further steps, if they went on shrinking as from `last` to `change`."""
+    """Return the sum of all future steps, if each shrinks by the ratio of `change` to `last`."""
     ratio = vecdot(last, change) / vecdot(last, last)
     ratio = ratio.nan_to_num(0).clamp(0, _MAX_RATIO)[:, None]
     return change * (ratio / (1 - ratio))
 
 
 def _restart(points: Tensor, votes: Tensor, centre: Tensor, hard: Tensor, move: _Move) -> Tensor:
-    """Improve the `hard` rows' centres by descending from each of their members."""
+    """Restart the descent of the `hard` rows from each member, and keep each row's best centre."""
     n, members, _ = points.shape
     if not hard.any():
         return centre
@@ -191,9 +202,9 @@ def _restart(points: Tensor, votes: Tensor, centre: Tensor, hard: Tensor, move: 
 
 
 def _best(points: Tensor, votes: Tensor, candidates: Tensor) -> Tensor:
-    """The first of `candidates` `[n, k, d]` with the least objective."""
+    """Return each row's first candidate, out of `[n, k, d]`, with the lowest objective."""
     members, weights = points.double(), votes.double()
-    # At most d at a time, so that the distances take no more memory than the points.
+    # Take at most d candidates at a time, so the distances use no more memory than the points.
     distances = (
         torch.cdist(members, some.double(), compute_mode="donot_use_mm_for_euclid_dist")
         for some in candidates.split(points.shape[-1], dim=1)
@@ -203,12 +214,12 @@ def _best(points: Tensor, votes: Tensor, candidates: Tensor) -> Tensor:
 
 
 class _Forces(NamedTuple):
-    """How the members draw on a centre."""
+    """The parts of the objective's subgradient at a centre. Each member pulls with its vote."""
 
     distances: Tensor  # [n, T]
-    directions: Tensor  # [n, T, d] of unit length, or zero for a member on the centre
-    resultant: Tensor  # [n, d]
-    hold: Tensor  # [n] the vote that sits on the centre
+    directions: Tensor  # [n, T, d] unit vectors to the members; zero for a member at the centre
+    resultant: Tensor  # [n, d] the vote-weighted sum of the directions
+    hold: Tensor  # [n] the total vote of the members that lie exactly at the centre
 
 
 def _forces(points: Tensor, votes: Tensor, centre: Tensor) -> _Forces:
@@ -221,11 +232,12 @@ def _forces(points: Tensor, votes: Tensor, centre: Tensor) -> _Forces:
 
 
 def _is_global_on_sphere(roots: Tensor, votes: Tensor, centre: Tensor) -> Tensor:
-    """Which stationary centres `[n]` are proven to be global minima.
+    """Return a mask `[n]` of the stationary centres that are provably global minima.
 
-    With objective F, a better point would lie within a distance s <= 2F. Going there gains at
-    most F s^2 / 4 from the sphere's curvature, while each member at distance d adds at least
-    (the part of the move across its direction)^2 / (2 (d + s)).
+    If the objective is `F`, any better point lies at a distance `s <= 2F`. Moving there lowers the
+    objective by at most `F s^2 / 4`, through the sphere's curvature. But a member at distance `r`
+    raises it by at least `p^2 / (2 (r + s))` per unit of vote, where `p` is the component of the
+    move that is perpendicular to the member's direction.
     """
     distances, directions, resultant, hold = _forces(roots, votes, centre)
     objective = (votes * distances).sum(-1)
@@ -233,7 +245,8 @@ def _is_global_on_sphere(roots: Tensor, votes: Tensor, centre: Tensor) -> Tensor
     springs = (votes / (distances + reach[:, None])).masked_fill_(distances == 0, 0)
     scaled = directions.mul_(springs.sqrt()[..., None])
     gram = scaled @ scaled.mT if scaled.shape[1] < scaled.shape[2] else scaled.mT @ scaled
-    least_stiffness = springs.sum(-1) - matrix_norm(gram)  # Frobenius bounds the top eigenvalue.
+    # The Frobenius norm is an upper bound on the largest eigenvalue.
+    least_stiffness = springs.sum(-1) - matrix_norm(gram)
     spare_hold = (hold - vector_norm(_tangent(resultant, centre), dim=-1)).clamp_min(0)
     return (hold > 0.5) | (least_stiffness + 2 * spare_hold / reach >= objective / 2)
 
@@ -247,13 +260,13 @@ def _tangent(vector: Tensor, unit: Tensor) -> Tensor:
 
 
 def _weighted_sum(points: Tensor, weights: Tensor) -> Tensor:
-    # On small matrices, a batched product takes up to ten times as long.
+    # On small matrices, a batched matrix product takes up to ten times as long as embedding_bag.
     members = torch.arange(weights.numel(), device=points.device).view(weights.shape)
     return embedding_bag(members, points.flatten(0, 1), mode="sum", per_sample_weights=weights)
 
 
 def _pick(points: Tensor, index: Tensor) -> Tensor:
-    """Member `index[i]` of each row `i`."""
+    """Return member `index[i]` of each row `i`."""
     n, members, d = points.shape
     first = torch.arange(0, n * members, members, device=points.device)
     return points.reshape(-1, d).index_select(0, first + index)

@@ -1,4 +1,4 @@
-"""How a fit's processes are started, as the environment's variables tell it."""
+"""Read and adjust the environment variables that control how training processes are launched."""
 
 import os
 import signal
@@ -7,24 +7,29 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 _RANKS = "RANK", "LOCAL_RANK", "NODE_RANK"
-_PARENT = "GMBTORCH_PARENT_PID"
+_PARENT = "GMBTORCH_PARENT_PID"  # Workers inherit this variable from the process that starts them.
 _WATCH_SECONDS = 0.5
 
 
 def is_first_process(is_distributed: bool) -> bool:
-    """Whether this process prints and writes. One that trains alone does, whatever started it."""
+    """Return whether this process is rank zero, which prints and writes files.
+
+    A process that trains alone always counts as rank zero, whatever its environment says.
+    """
     names = (*_RANKS, "SLURM_PROCID") if _is_one_of_srun_tasks() else _RANKS
     return not is_distributed or all(os.environ.get(name, "0") == "0" for name in names)
 
 
 @contextmanager
 def launch_environment(is_distributed: bool, num_nodes: int) -> Iterator[None]:
-    """Show Lightning only the variables that are about this fit.
+    """Temporarily hide the environment variables that would mislead Lightning about this fit.
 
-    It takes any SLURM job for a cluster whose processes are already running: it would start none,
-    resume from the working folder, and requeue the job on a signal.
+    Lightning treats any SLURM job as a cluster whose processes are already running. It would then
+    start no workers, resume from a checkpoint in the working folder, and requeue the job on a
+    signal. In a distributed fit, this context also makes a worker exit if its parent process dies.
     """
-    changes: dict[str, str | None] = {"PL_GLOBAL_SEED": None}  # Or it reseeds every generator.
+    # Lightning reseeds every random generator if PL_GLOBAL_SEED is set.
+    changes: dict[str, str | None] = {"PL_GLOBAL_SEED": None}
     if not (is_distributed and _is_one_of_srun_tasks()):
         changes["SLURM_NTASKS"] = None
         is_launched = {"NODE_RANK", "GROUP_RANK"} & os.environ.keys()
@@ -40,13 +45,13 @@ def launch_environment(is_distributed: bool, num_nodes: int) -> Iterator[None]:
 
 
 def _is_one_of_srun_tasks() -> bool:
-    # A batch script has SLURM_NTASKS too, but only a step of srun has this one.
+    # SLURM_NTASKS is also set in a batch script, but only srun sets SLURM_STEP_NUM_TASKS.
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
 
 
 @contextmanager
 def _variables(changes: Mapping[str, str | None]) -> Iterator[None]:
-    """Set these environment variables for a while. None removes one."""
+    """Set environment variables, and restore them on exit. A value of None unsets a variable."""
 
     def assign(values: Mapping[str, str | None]) -> None:
         for name, value in values.items():
@@ -64,7 +69,7 @@ def _variables(changes: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextmanager
 def _ending_with(parent: str | None) -> Iterator[None]:
-    """End this process if the `parent` that started it dies. It would wait for it in vain."""
+    """Terminate this process if its `parent` dies, since it would otherwise wait for it in vain."""
     finished = threading.Event()
 
     def watch() -> None:

@@ -1,4 +1,4 @@
-"""Checks of arguments, with errors that state the rule and the value received."""
+"""Argument checks, whose error messages state the rule and the value received."""
 
 import math
 from collections.abc import Collection
@@ -26,13 +26,14 @@ def check_number(
     above: float = -math.inf,
     below: float = math.inf,
 ) -> None:
+    """Raise unless `value` is a number with `least <= value` and `above < value < below`."""
     if not isinstance(value, Real) or not (least <= float(value) and above < float(value) < below):
         span = f"[{least}, {below})" if least > above else f"({above}, {below})"
         raise ValueError(f"{name} must be a number in {span}, got {value!r}")
 
 
 def check_weights(weights: Any, n_rows: int) -> NDArray[np.float64]:
-    """The rows' weights `[n]`; ones by default."""
+    """Validate the sample weights and return a float64 copy `[n_rows]`, or ones for None."""
     if n_rows == 0:
         raise ValueError("the data are empty: they have no rows")
     weights = np.ones(n_rows) if weights is None else np.asarray(weights, dtype=np.float64).copy()

@@ -1,4 +1,4 @@
-"""Write a file whole, or not at all."""
+"""Atomic file writes: a file is written completely or not at all."""
 
 import glob
 import os
@@ -14,9 +14,10 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A scratch file to write, whose contents then become those of `path`.
+    """Yield a temporary path to write to, and move its contents to `path` if the block succeeds.
 
-    A link is followed, a pipe is written to, and a file keeps its permissions.
+    Symbolic links are followed, and an existing file keeps its permissions. If `path` is a pipe or
+    a device, the contents are copied into it instead.
     """
     if is_stream(path):
         with tempfile.TemporaryDirectory() as folder:
@@ -26,10 +27,10 @@ def atomic_write(path: Path) -> Iterator[Path]:
         return
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    # A sibling, since a move between file systems is not atomic.
+    # The temporary file goes in the same folder, since a move between file systems is not atomic.
     scratch = target.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
-        if target.exists():  # It may be private.
+        if target.exists():  # The target may be private, so keep the new contents private too.
             scratch.touch(mode=0o600)
         yield scratch
         with scratch.open("r+b") as file:
@@ -42,12 +43,12 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe or a device, or names one of the process's open files."""
+    """Return whether `path` names an open file descriptor, or a non-regular file such as a pipe."""
     is_open_file = path.as_posix().startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return is_open_file or (path.exists() and not path.is_file())
 
 
 def remove_scratch(path: Path) -> None:
-    """Delete what `atomic_write` left of `path` in a process that was killed."""
+    """Delete the temporary files that a killed process left while in `atomic_write(path)`."""
     for scratch in path.parent.glob(f".{'[0-9a-f]' * 8}.{glob.escape(path.name)}"):
         scratch.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Where a run's random numbers come from."""
+"""Random seeds for a training run and for each of its rounds."""
 
 from typing import Any
 
@@ -9,7 +9,11 @@ from gmbtorch.utils.checks import check_integer
 
 
 def draw_seed(random_state: Any) -> int:
-    """The seed itself, or one drawn from a NumPy generator, or for None from torch's global one."""
+    """Return an integer seed for `random_state`.
+
+    An integer is returned unchanged. Otherwise the seed is drawn from the given NumPy generator,
+    or from torch's global generator if `random_state` is None.
+    """
     if random_state is None:
         return int(torch.randint(2**62, (), device="cpu"))
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
@@ -19,13 +23,16 @@ def draw_seed(random_state: Any) -> int:
 
 
 def round_seed(seed: int, round_index: int) -> int:
-    """A seed for each round, so that a resumed run needs no generator's state."""
+    """Derive a round's seed from the run's, so that resuming needs no saved generator state."""
     generator = torch.Generator().manual_seed(seed)
     return int(torch.randint(2**62, (round_index + 1,), generator=generator, device="cpu")[-1])
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
-    """Seed the global generators of the CPU and of `device`. `torch.manual_seed` seeds all GPUs."""
+    """Seed the global generators of the CPU and `device` only, unlike `torch.manual_seed`.
+
+    `torch.manual_seed` would also reseed every other GPU.
+    """
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         with torch.cuda.device(device):
