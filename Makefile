@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Two processes with one thread each. With more threads they would slow one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test test-slow lint docs
 
 install: $(INSTALLED)
 
@@ -15,7 +17,14 @@ quickstart: $(INSTALLED)
 	$(BIN)/python -m gmbtorch.train --config recipes/quickstart.yaml --out runs/quickstart --overwrite
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST) -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/option_tables.py
+	$(BIN)/mkdocs build --strict
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

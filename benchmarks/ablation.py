@@ -10,6 +10,18 @@ from report import logged, print_table
 
 import gmbtorch as gmb
 from gmbtorch.datasets import queue
+from gmbtorch.model.calibration import fit_sharpness
+
+
+def sharpness_of_mean(model, X, y):
+    """Calibrate the members' mean on the rows, and with the members, that calibrate the median."""
+    if not model.config_.calibrate:
+        return 1.0
+    use, n_members = ("validation", None) if "validation" in model.splits_ else ("fold 1", 3)
+    rows, target = X.index.get_indexer(model.splits_[use]), model.ensemble_.target
+    mean = torch.from_numpy(model.predict_members(X.iloc[rows]))[:, :n_members].mean(1)
+    truth = target.read(pd.DataFrame(y).iloc[rows])
+    return fit_sharpness(target, mean, truth, torch.ones(len(rows), dtype=torch.float64))
 
 
 def rivals(default, X, y, X_test):
@@ -20,9 +32,9 @@ def rivals(default, X, y, X_test):
     equal = type(default)(**tuned | {"shrinkage": 0}).fit(X, y)
     yield "median", equal, equal.predict_points(X_test)
     ensemble = equal.ensemble_.cpu()
-    mean = ensemble.member_points(torch.from_numpy(equal.encoder_(X_test))).mean(1)
+    mean = torch.from_numpy(equal.predict_members(X_test)).mean(1)
     yield "mean", equal, mean
-    yield "calibrated mean", equal, ensemble.calibrate(mean)
+    yield "calibrated mean", equal, ensemble.target.sharpen(mean, sharpness_of_mean(equal, X, y))
 
     budget = {"n_rounds": 1, "steps_per_round": tuned["n_rounds"] * tuned["steps_per_round"]}
     # As much weight decay over the whole run as a member has.

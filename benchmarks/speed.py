@@ -15,8 +15,8 @@ from protocol import LEVELS
 from report import best_seconds, logged, print_table
 
 import gmbtorch as gmb
+from gmbtorch.boosting.sizes import default_steps
 from gmbtorch.boosting.soap import Soap
-from gmbtorch.training.data import default_steps
 
 
 def timed(function):
@@ -29,7 +29,7 @@ def bare_loop(model, X, y, device):
     ensemble, tuned = model.ensemble_, model.tuned_params_
     x, y = torch.from_numpy(model.encoder_(X)).to(device), torch.tensor(y, device=device)
     for steps in model.history_.train_steps:
-        learner = ensemble.blueprint.build().to(device)
+        learner = ensemble.learners[0].build().to(device)
         optimizer = Soap(learner.parameters(), tuned["learning_rate"], tuned["weight_decay"])
         for rows in torch.randint(len(x), (steps, tuned["batch_size"]), device=device):
             optimizer.zero_grad()

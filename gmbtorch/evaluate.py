@@ -6,15 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jsonargparse import Namespace
 
 from gmbtorch.commands.console import brief_errors, print_scores
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
 from gmbtorch.commands.tables import require_columns
-from gmbtorch.data.table.inputs import Sample
-from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.utils.files import atomic_write
 
 _TEST_WINDOWS = 14
@@ -43,8 +39,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         print_scores("By step", assessment.flat_by_step(backtest))
         document["by_step"] = {name: _plain(backtest.by_step[name]) for name in results.scores}
     else:
-        rows = _read_sample(model, options)
-        results = assessment.assess_table(model, rows, rows)
+        targets = model.target_names_
+        parsed = [] if model.ensemble_.target.is_text else targets
+        (table,) = read_for(model, options.data, options, parsed)
+        require_columns(table, targets, options.data)
+        results = assessment.assess_table(model, table.drop(columns=targets), table[targets])
     print_scores(f"{results.n_rows} rows", results.scores)
 
     if json_file:
@@ -55,16 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         report.write_report(report_file, Path(options.data).name, model, results)
 
 
-def _read_sample(model: GeoMedEstimator, options: Namespace) -> Sample:
-    targets = model.target_names_
-    is_text = isinstance(model, GeoMedClassifier) and model.classes_.dtype.kind in "OU"
-    (table,) = read_for(model, options.data, options, parsed=[] if is_text else targets)
-    require_columns(table, targets, options.data)
-    return model.sample(table.drop(columns=targets), table[targets])
-
-
 def _plain(scores: pd.DataFrame | pd.Series) -> Any:
-    """By column, then row, with null for a score that is not defined."""
+    """Return JSON values by column and then by row, with null for a score that is undefined."""
     return json.loads(scores.to_json(double_precision=15))
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-import torch
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import brief_errors, console
@@ -12,10 +11,8 @@ from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model
 from gmbtorch.commands.tables import require_columns, write_table
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
 from gmbtorch.data.table.names import match_names
-from gmbtorch.estimators.classifier import GeoMedClassifier
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.regressor import GeoMedRegressor
-from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator, encoded
 from gmbtorch.utils.files import atomic_write, is_stream
 
 
@@ -51,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.DataFrame]:
-    """A chunk at a time, so that the file may be larger than memory."""
+    """Yield the forecasts a chunk at a time, so that the file may be larger than memory."""
     named = hasattr(model, "feature_names_in_")
     for table in read_for(model, options.data, options, whole=False):
         keep = match_names(options.keep, table.columns.tolist())
@@ -59,7 +56,11 @@ def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.D
         others = [*keep, *table.attrs.get(INDEX_COLUMNS, [])]
         features = table if named else table.drop(columns=others)
         kept = table[keep].set_axis(options.keep, axis=1).reset_index(drop=True)
-        yield pd.concat([kept, _forecast(model, features, options.quantiles)], axis=1)
+        parts = [
+            model.ensemble_.target.tabulate(forecast, model.target_names_, options.quantiles)
+            for forecast in model.predictor_.forecasts(encoded(model, features))
+        ]
+        yield pd.concat([kept, pd.concat(parts, ignore_index=True)], axis=1)
 
 
 def _forecast_series(
@@ -76,22 +77,6 @@ def _forecast_series(
         with atomic_write(plot) as scratch:
             fan_chart(model, history, future).savefig(scratch)
     return forecasts[forecasts.index % model.horizon < (options.horizon or model.horizon)]
-
-
-def _forecast(model: GeoMedEstimator, table: pd.DataFrame, levels: list[float]) -> pd.DataFrame:
-    if isinstance(model, GeoMedClassifier):
-        probabilities = model.predict_proba(table)
-        forecasts = pd.DataFrame(
-            probabilities, columns=[f"p_{str(name).strip()}" for name in model.classes_]
-        )
-        forecasts.insert(0, "label", model.classes_[probabilities.argmax(axis=1)])
-        return forecasts
-    if not isinstance(model, GeoMedRegressor):
-        return pd.DataFrame(model.predict(table), columns=model.target_names_)
-    values = model.summarise(
-        table, lambda law: torch.column_stack([law.mean, law.quantiles(levels)])
-    )
-    return pd.DataFrame(values, columns=["mean", *(f"q{level}" for level in levels)])
 
 
 if __name__ == "__main__":

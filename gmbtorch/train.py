@@ -11,10 +11,12 @@ from gmbtorch.commands.classes import instantiate
 from gmbtorch.commands.console import brief_errors, console, print_scores
 from gmbtorch.commands.jobs import SeriesJob, TableJob
 from gmbtorch.commands.read_options import ReadOptions
-from gmbtorch.commands.recipe import dump_recipe, is_distributed, parse_recipe, recipe_parser
+from gmbtorch.commands.recipe import dump_recipe, parse_recipe, recipe_parser
 from gmbtorch.commands.run_folder import RunFolder
 from gmbtorch.commands.tables import write_table
 from gmbtorch.estimators.base import BoostedEstimator
+from gmbtorch.estimators.config import changed_options
+from gmbtorch.estimators.hardware import is_distributed
 from gmbtorch.estimators.loading import load
 from gmbtorch.targets import Steps
 from gmbtorch.training.launch import is_first_process
@@ -27,7 +29,7 @@ Job = TableJob | SeriesJob
 def main(argv: Sequence[str] | None = None) -> None:
     parser = recipe_parser(__doc__)
     recipe = parse_recipe(parser, argv)
-    is_first = is_first_process(is_distributed(recipe))
+    is_first = is_first_process(is_distributed(recipe.devices, recipe.num_nodes))
     console.quiet = not is_first
     folder = RunFolder(
         Path(recipe.out).expanduser(),
@@ -93,22 +95,22 @@ def _write_scores(job: Job, folder: Path, name: str) -> None:
 
 
 def _saved_like(wanted: BoostedEstimator, out: Path) -> Any:
-    """The model in `out`, if it has these options but for the number of rounds."""
-    saved = load(out, learner=None if wanted.blueprint().built_in else wanted.blueprint().factory)
+    """Load the model in `out`. Raise unless it has the wanted options, `n_rounds` aside."""
+    saved = load(out, wanted.learner)
     if type(saved) is not type(wanted):
         raise ValueError(f"the model in {out} is a {type(saved).__name__}, and not this recipe's")
     # A forecaster keeps its own rule for absent rows, unless the recipe names one.
     free = {"n_rounds"} if getattr(wanted, "absent", None) else {"n_rounds", "absent"}
-    if changed := sorted(wanted.changes_from(saved).keys() - free):
+    if changed := sorted(changed_options(wanted, saved).keys() - free):
         raise ValueError(f"--more_rounds needs the saved run's options, but {changed[0]} differs")
     return saved
 
 
 def _repeatable(recipe: Namespace, model: BoostedEstimator) -> Namespace:
-    """The recipe that gives this model from scratch, and overwrites nothing."""
+    """Return the recipe that gives this model from scratch, and overwrites nothing."""
     recipe = recipe.clone()
     if recipe.more_rounds:
-        recipe.n_rounds = model.tuned_params_.get("n_rounds", model.n_rounds)
+        recipe.n_rounds = model.config_.n_rounds
     recipe.overwrite, recipe.more_rounds, recipe.traceback = False, 0, False
     return recipe
 

@@ -131,6 +131,7 @@ def install():
     _setup_privateuseone_for_python_backend("sim")
     torch.sim.get_amp_supported_dtype = lambda: [torch.bfloat16, torch.float16]
     torch.sim.is_available = lambda: False
+    torch.sim.mem_get_info = lambda device: (2**30, 2**30)
     quiet.Trainer = _trainer
     lightning.LightningModule.log_dict = lambda *_, **__: None
     torch.tensor, torch.as_tensor = map(_by_way_of_the_cpu, (torch.tensor, torch.as_tensor))

@@ -33,6 +33,17 @@ class Tiny(nn.Sequential):
         )
 
 
+class Gaussian(nn.Module):
+    """A frozen model that gives only a CDF. It is about right for `line`."""
+
+    def __init__(self, in_features, out_features, slope=2.0):
+        super().__init__()
+        self.register_buffer("slope", torch.tensor(slope))
+
+    def predict_cdf(self, x, values):
+        return torch.special.ndtr((values - self.slope * x[:, :1]) / 0.6)
+
+
 def line(n=200, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n, 3))

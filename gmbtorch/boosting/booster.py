@@ -1,144 +1,299 @@
-"""Algorithm 1's bookkeeping: row weights, steps, the history and the prefix to keep."""
+"""The boosting rounds. The caller does the gradient descent, in any way it likes:
 
+while not booster.stop_reason:
+    for spec in booster.next_block():
+        ...  # If `spec.needs_steps`, train `spec.member` on `spec.training_weights`.
+        booster.admit(spec)
+ensemble = booster.ensemble()
+"""
+
+import copy
 import math
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from gmbtorch.boosting.options import Resolved
-from gmbtorch.maths import steps
-from gmbtorch.members.spec import State
+from gmbtorch.boosting.certification import certify
+from gmbtorch.boosting.config import BoostingConfig
+from gmbtorch.boosting.history import MIN_MEMBERS, History, best_round, failure, reason_to_stop
+from gmbtorch.boosting.rounds import EarlierRounds, MemberRecord, RoundSpec
+from gmbtorch.boosting.validation import OutOfFold, validation_score
+from gmbtorch.boosting.weights import KEPT, Errors, RoundResult, RowWeights
+from gmbtorch.boosting.worker import Worker
+from gmbtorch.data.rows import Rows
+from gmbtorch.data.splits import MIN_HELD_OUT_ROWS, Fold, Splitter
+from gmbtorch.maths.certificate import Claim
+from gmbtorch.maths.geometry import get_geometry
+from gmbtorch.maths.median import geometric_median
+from gmbtorch.maths.steps import votes_from_steps
+from gmbtorch.maths.surrogates import surrogate_cost
+from gmbtorch.members.conformance import checked_member
+from gmbtorch.members.member import Member
+from gmbtorch.members.spec import LearnerSpec
+from gmbtorch.model.calibration import fit_calibration
+from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.targets import Target
+from gmbtorch.utils.modules import evaluating, snapshot
+from gmbtorch.utils.seeds import round_seed, seed_generators
 
-# A median of two members is one of them.
-LEAST_MEMBERS = 3
-_MIN_EPSILON = 1e-6
-# A repeat of the last member has no edge, but rounding can leave it a step of this order.
-_MIN_STEP = 1e-10
-
-Status = Literal["accepted", "perfect", "no edge", "diverged"]
-_USABLE = ("accepted", "perfect")
-
-
-class NoUsableMemberError(RuntimeError):
-    """Every member diverged or had no edge, so there is no ensemble."""
-
-
-class Verdict(NamedTuple):
-    """What a round's member earned. `step` is after shrinkage."""
-
-    status: Status
-    step: float = 0.0
-    epsilon: float | None = None
-    miss_rate: float | None = None
-    mean_divergence: float | None = None
-
-    @property
-    def usable(self) -> bool:
-        return self.status in _USABLE
+_MAX_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the validation rows.
 
 
-@dataclass
-class Ledger:
-    """All that the rounds have produced, on the CPU, as a checkpoint can hold it.
+class Booster:
+    """Runs the paper's Algorithm 1, and holds all that the rounds have produced.
 
     Attributes:
-        log_weights: `[n]`, float64.
-        states: One for each member, that is each usable round.
-        unseen: For each member, the fold that it held out, if any, and its points on that fold.
-        validation_points: For each member, its points on the validation rows.
-        history: One record for each round.
-        log_product: The log of the product of the rounds' potentials.
+        learners: The rounds take these in turn.
+        members: A record of each member that was admitted.
+        history: A record of each round, also of those that gave no member.
     """
 
-    seed: int
-    log_weights: Tensor
-    states: list[State] = field(default_factory=list)
-    unseen: list[tuple[int, Tensor] | None] = field(default_factory=list)
-    validation_points: list[Tensor] = field(default_factory=list)
-    history: list[dict[str, Any]] = field(default_factory=list)
-    log_product: float = 0.0
-    stop_reason: str | None = None
+    def __init__(
+        self,
+        config: BoostingConfig,
+        learners: Sequence[LearnerSpec],
+        target: Target,
+        train: Rows,
+        val: Rows | None = None,
+        worker: Worker | None = None,
+        earlier: EarlierRounds | None = None,
+    ) -> None:
+        self.config, self.geometry = config, get_geometry(config.geometry)
+        self.worker, self.earlier = worker or Worker(), earlier or EarlierRounds()
+        self.target = copy.deepcopy(target).to(self.worker.device)
+        self.learners = [spec.sized(train.example, target.out_features) for spec in learners]
+        self.train, self.val = train.to(self.worker.device), None
+        target.check(self.train.y)
+        if val:
+            limit = _MAX_STORED_NUMBERS // (val.per_input * target.d * config.n_rounds)
+            self.val = val.take(val.numbers(limit)).to(self.worker.device)
+            target.check(self.val.y)
+        self._check_learners()
+        log_weights = train.weights.log().log_softmax(0)
+        self.weights = RowWeights(log_weights, log_weights)
+        self.members: list[MemberRecord] = []
+        self.history: History = []
 
-    def votes(self, n_members: int) -> Tensor:
-        """`[n_members]`, for that prefix."""
-        taken = [record["step"] for record in self.member_records()[:n_members]]
-        return steps.votes_from_steps(self.log_weights.new_tensor(taken))
+    @property
+    def stop_reason(self) -> str | None:
+        """Why no further round should run, or None if one should."""
+        return reason_to_stop(self.history, self.config)
 
-    def member_records(self) -> list[dict[str, Any]]:
-        return [record for record in self.history if record["status"] in _USABLE]
+    @property
+    def row_weights(self) -> Tensor:
+        """`[n]`, summing to 1: the weights that the next member would train on."""
+        return self.weights.log_training_weights.exp()
 
-    def best_round(self) -> dict[str, Any] | None:
-        """The record of the round that ends the best prefix; without scores, the last member's."""
-        records = self.member_records()
-        if not records or records[-1]["validation_score"] is None:
-            return records[-1] if records else None
-        long_enough = records[LEAST_MEMBERS - 1 :] or records[-1:]
-        return min(long_enough, key=lambda record: record["validation_score"])
+    def next_block(self) -> list[RoundSpec]:
+        """Return the rounds to run next, all on the present weights. This seeds torch."""
+        done, config = len(self.history), self.config
+        size = 1 if done < len(self.earlier.members) else config.block_size
+        block = [self._new_round(place) for place in range(min(size, config.n_rounds - done))]
+        if self.worker.rank:  # Every process has the same members, but batches of its own.
+            seed = round_seed(config.random_state + self.worker.rank, done + self.earlier.discarded)
+            seed_generators(seed, self.worker.device)
+        return block
 
-    def product_bound(self) -> float:
-        return math.exp(min(self.log_product, 700))
-
-    def last_epsilon(self) -> float | None:
-        return next((r["epsilon"] for r in reversed(self.history) if r["epsilon"]), None)
-
-    def automatic_epsilon(self, divergences: Tensor, alpha: float) -> float:
-        """The radius beyond which these divergences `[n]` miss half as much as an edge allows."""
-        level = 1 - (1 - alpha) / 2
-        quantile = steps.weighted_quantile(divergences, self.log_weights.exp(), level)
-        return max(quantile, _MIN_EPSILON)
-
-    def reweight(self, divergences: Tensor, costs: Tensor | None, options: Resolved) -> Verdict:
-        """Take a member's step, from its `divergences` `[n]`, or its surrogate `costs` if given."""
-        if not divergences.isfinite().all():
-            return Verdict("diverged")
-        alpha, epsilon, weights = options.alpha, options.epsilon, self.log_weights.exp()
-        if epsilon is None:
-            epsilon = self.automatic_epsilon(divergences, alpha)
-        missed = divergences > epsilon
-        measured = epsilon, float(weights[missed].sum()), float(weights @ divergences)
-        if options.shrinkage == 0:
-            return Verdict("accepted", 0.0, *measured)
-
-        if costs is None:
-            costs, step = missed.double(), steps.indicator_step(self.log_weights, missed, alpha)
-        else:
-            step = steps.line_search(self.log_weights, costs, alpha)
-        if step == math.inf and options.epsilon is None:
-            # Too few rows, or tied ones, left none to miss: take the intended miss rate's step.
-            step = math.log((1 + alpha) / alpha)
-        if step == math.inf:
-            self.log_product = -math.inf
-            return Verdict("perfect", step, *measured)
-        if step < _MIN_STEP:
-            return Verdict("no edge", 0.0, *measured)
-        step *= options.shrinkage
-        self.log_weights, log_potential = steps.reweight(self.log_weights, costs, step, alpha)
-        self.log_product += log_potential
-        return Verdict("accepted", step, *measured)
-
-    def reason_to_stop(self, options: Resolved) -> str | None:
-        rounds, best = len(self.history), self.best_round()
-        if self.history[-1]["status"] == "perfect":
-            return f"the member of round {rounds} is perfect"
-        if rounds >= options.n_rounds:
-            return f"all {rounds} rounds are done"
-        if options.patience and rounds - (best["round"] if best else 0) >= options.patience:
-            return f"{options.patience} rounds brought no better ensemble"
-        return None
-
-    def failure(self, alpha: float) -> NoUsableMemberError:
-        """Why no round gave a member."""
-        scored = [r for r in self.history if r["status"] == "no edge"]
-        if not scored:
-            return NoUsableMemberError(
-                f"the learner's outputs were not finite in all {len(self.history)} rounds: "
-                "try a lower learning_rate"
-            )
-        closest = min(scored, key=lambda record: record["miss_rate"])
-        return NoUsableMemberError(
-            f"no member had an edge in {len(self.history)} rounds: the cost must stay under "
-            f"1 - alpha = {1 - alpha:.3g}, and the best member missed {closest['miss_rate']:.3g} "
-            f"of the weight at epsilon={closest['epsilon']:.3g}, with a mean divergence of "
-            f"{closest['mean_divergence']:.3g}. Lower alpha, or raise epsilon"
+    def admit(self, spec: RoundSpec, train_steps: int = 0) -> None:
+        """Score the round's trained member, keep it if it has an edge, and reweight the rows."""
+        points = self.points(spec.member, self.val) if self.val else None
+        errors, result = self.errors(spec.member), RoundResult("diverged")
+        if errors.isfinite().all() and (points is None or points.isfinite().all()):
+            result = self.weights.update(errors, spec.excluded, self.config)
+        score, product_bound = None, math.exp(min(self.weights.log_product, 700))
+        if result.status in KEPT:
+            assert result.epsilon is not None
+            figures = result.step, result.epsilon, product_bound
+            state = snapshot(spec.member)
+            self.members.append(MemberRecord(spec.learner, state, *figures, spec.group, points))
+            if self.val and self.config.monitor:
+                predictions = self._on_validation_rows(self._voters(len(self.members)))
+                score = self.worker.first(validation_score(predictions, self.target, self.config))
+        self.history.append(
+            {
+                "round": len(self.history) + 1,
+                **result._asdict(),
+                "members": len(self.members),
+                "train_steps": train_steps,
+                "effective_rows": float(1 / self.row_weights.square().sum()),
+                "product_bound": product_bound,
+                "validation_score": score,
+                "learner": spec.member.spec.name,
+            }
         )
+
+    def points(self, member: Member, rows: Rows, inputs: Tensor | None = None) -> Tensor:
+        """Return the member's points `[n, d]` on the CPU, for all or some of the inputs."""
+        return self._evaluate(member, lambda points, _: points, rows, inputs)
+
+    def errors(self, member: Member) -> Errors:
+        """Return the member's errors on the training rows."""
+        config, geometry = self.config, self.geometry
+
+        def measure(points: Tensor, y: Tensor) -> Errors:
+            pair = self.target.encode(y).double(), points.double()
+            errors = [geometry.divergence(*pair)]
+            if config.reweighting == "surrogate" and config.epsilon:
+                costs = surrogate_cost(config.surrogate, geometry, *pair, config.epsilon)
+                errors.append(costs.clamp_max(1))
+            return torch.stack(errors, dim=1)
+
+        return self._evaluate(member, measure, self.train, None)
+
+    def ensemble(self, n_members: int | None = None) -> BoostedEnsemble:
+        """Calibrate and certify the first members, by default the best number, on the CPU."""
+        config, target, records = self.config, self.target, self._voters(n_members)
+        ensemble = self._join(records)
+        if config.calibrate and (predictions := self.out_of_fold(n_members)):
+            ensemble.sharpness = self.worker.first(fit_calibration(target, *predictions))
+        # A member that hits a row within its own epsilon also hits it within the largest.
+        terms = max(record.epsilon for record in records), config.alpha, config.gamma
+        claim = Claim(config.geometry, target.d, target.is_one_hot, *terms)
+        bound = records[-1].product_bound
+        ensemble.certificate = certify(ensemble, claim, bound, self.train, self.worker)
+        return ensemble.cpu()
+
+    def out_of_fold(self, n_members: int | None = None) -> OutOfFold | None:
+        """Return the first members' predictions of rows that they never saw, if there are any.
+
+        These are the validation rows. Without those, they are the folds that at least three
+        members left out, or all the members of a smaller ensemble.
+        """
+        records, parts = self._voters(n_members), []
+        if self.val:
+            return self._on_validation_rows(records)
+        for group in sorted({record.group for record in records if record.group is not None}):
+            unseen = [record for record in records if record.group == group]
+            if len(unseen) >= min(MIN_MEMBERS, len(records)):
+                parts.append(self.predict(self._join(unseen), self._fold(group).inputs))
+        if not parts:
+            return None
+        return OutOfFold(*(torch.cat(p).to(self.worker.device) for p in zip(*parts, strict=True)))
+
+    def predict(self, ensemble: BoostedEnsemble, inputs: Tensor) -> OutOfFold:
+        """Return the ensemble's predictions of some training `inputs`, on the CPU."""
+        points = self.worker.map(lambda x, _: ensemble(x), self.train, inputs)
+        rows = self.train.rows_of(inputs)
+        return OutOfFold(points, self.train.y[rows], self.train.weights[rows])
+
+    def leave_process_group(self) -> None:
+        """Work alone from now on, so that one process can ask for an ensemble after the fit."""
+        self.worker = Worker(self.worker.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that resuming needs, as tensors on the CPU and plain values."""
+        return {
+            "seed": self.config.random_state,
+            "weights": vars(self.weights),
+            "members": [record._asdict() for record in self.members],
+            "history": self.history,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.config = replace(self.config, random_state=state["seed"])
+        self.weights, self.history = RowWeights(**state["weights"]), list(state["history"])
+        self.members = [MemberRecord(**record) for record in state["members"]]
+
+    def _evaluate(
+        self, member: Member, function: Callable[..., Tensor], rows: Rows, inputs: Tensor | None
+    ) -> Tensor:
+        """Return `function(points, y)` in eval mode, with the same member in every process."""
+        self.worker.share_buffers(member)
+        with evaluating(member):
+            return self.worker.map(
+                lambda x, y: function(self.geometry.floored(member(x, self.target)), y),
+                rows,
+                inputs,
+            )
+
+    def _check_learners(self) -> None:
+        members = [checked_member(spec, self.train.example) for spec in self.learners]
+        if all(member.is_frozen for member in members):
+            raise ValueError(f"learner {self.learners[0].name} has no parameters to train")
+        # A target that cannot serve a learner refuses it now, and not some rounds from now.
+        if any(member.fits_itself for member in members):
+            self.target.for_learner(self.train.y[:1])
+            if self.worker.size > 1:
+                raise ValueError("a learner with fit_weighted takes all the rows: set devices=1")
+        if any(member.gives_cdf for member in members):
+            self.target.project(lambda values: values.sigmoid()[None])
+
+    def _new_round(self, place: int) -> RoundSpec:
+        """Make the member of the round that has this `place` in the next block."""
+        config, device, done = self.config, self.worker.device, len(self.history)
+        number = done + place + self.earlier.discarded
+        is_replay = done < len(self.earlier.members)
+        learner, state = (
+            self.earlier.members[done] if is_replay else (number % len(self.learners), None)
+        )
+        seed_generators(round_seed(config.random_state, number), device)
+        member = Member.create(self.learners[learner], self.train.example).to(device)
+        previous = [record.state for record in self.members if record.learner == learner]
+        is_warm = config.start == "warm" and bool(previous)
+        if is_replay or is_warm:
+            member.learner.load_state_dict(previous[-1] if state is None else state)
+        if member.fits_itself and not is_replay:
+            x, y = Worker().map(lambda x, _: x, self.train), self.target.for_learner(self.train.y)
+            member.learner.fit_weighted(*(t.to(device) for t in (x, y, self.row_weights)))  # type: ignore[operator]
+
+        # Members come in groups of three, and each group leaves out a different fold. A warm member
+        # has already seen every row. A frozen one sees none, so it needs no rows excluded.
+        group = (len(self.members) + place) // MIN_MEMBERS
+        fold = self._fold(group)
+        has_fold = member.is_frozen or not (is_warm or member.fits_itself)
+        has_fold = has_fold and self._can_spare(fold)
+        return RoundSpec(
+            member=member,
+            learner=learner,
+            needs_steps=not (is_replay or member.fits_itself or member.is_frozen),
+            is_warm=is_warm,
+            weights=self.row_weights,
+            group=group if has_fold else None,
+            held_out=fold.inputs,
+            excluded=fold.excluded if has_fold and not member.is_frozen else fold.excluded[:0],
+        )
+
+    def _fold(self, group: int) -> Fold:
+        return Splitter(self.config.random_state).fold(self.train, group, self.config.holdout)
+
+    def _can_spare(self, fold: Fold) -> bool:
+        """Return whether the fold is large enough to score on, and does not hold most weight."""
+        weights = self.row_weights[self.train.rows_of(fold.inputs)]
+        both = self.row_weights, self.weights.log_weights.exp()
+        is_light = all(w[fold.excluded].sum() < (1 + self.config.holdout) / 2 for w in both)
+        return len(weights) >= MIN_HELD_OUT_ROWS and bool(weights.any()) and is_light
+
+    def _voters(self, n_members: int | None) -> list[MemberRecord]:
+        """Return those of the first members that have a vote. A perfect member takes it all."""
+        if n_members is None:
+            if (best := best_round(self.history)) is None:
+                raise failure(self.history, self.config.alpha)
+            n_members = best["members"]
+        if not 1 <= n_members <= len(self.members):
+            raise ValueError(f"n_members must be from 1 to {len(self.members)}, got {n_members}")
+        records = self.members[:n_members]
+        return records[-1:] if records[-1].step == math.inf else records
+
+    def _join(self, records: list[MemberRecord]) -> BoostedEnsemble:
+        specs = [self.learners[record.learner] for record in records]
+        members = [Member(s, s.restore(r.state)) for s, r in zip(specs, records, strict=True)]
+        shared = self.learners, copy.deepcopy(self.target), self.config.geometry, self.config.alpha
+        return BoostedEnsemble(members, _votes(records), *shared).to(self.worker.device)
+
+    def _on_validation_rows(self, records: list[MemberRecord]) -> OutOfFold:
+        assert self.val is not None
+        points = torch.stack([record.validation_points for record in records], dim=1)  # type: ignore[misc]
+        points, y, weights = (
+            tensor.to(self.worker.device) for tensor in (points, self.val.y, self.val.weights)
+        )
+        return OutOfFold(
+            geometric_median(points, _votes(records), self.config.geometry), y, weights
+        )
+
+
+def _votes(records: list[MemberRecord]) -> Tensor:
+    steps = [record.step for record in records]
+    return votes_from_steps(torch.tensor(steps, dtype=torch.float64, device="cpu"))

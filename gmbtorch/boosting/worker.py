@@ -1,56 +1,59 @@
-"""What the processes of a distributed run do together. One process alone does it all itself."""
+"""One process of a fit: its device, and what it does together with the other processes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+from gmbtorch.data.rows import Rows
 
 Value = TypeVar("Value")
 
 
-class Ranks(NamedTuple):
-    """This process is number `rank` of `size`. All must make the same calls, in the same order."""
+class Worker(NamedTuple):
+    """Process number `rank` of `size`. All must make the same calls, in the same order."""
 
+    device: torch.device = torch.device("cpu")
     rank: int = 0
     size: int = 1
 
+    def map(
+        self, function: Callable[[Tensor, Tensor], Tensor], rows: Rows, inputs: Tensor | None = None
+    ) -> Tensor:
+        """Apply `function(x, y)` on the device to all or some `inputs`, and gather it on the CPU.
+
+        Each chunk is computed by exactly one process, and every process gets the whole result.
+        """
+        chunks = (rows.numbers() if inputs is None else inputs).split(rows.chunk_size)
+        try:
+            pairs = rows.read(chunks[self.rank :: self.size])
+            own: Any = [function(x.to(self.device), y.to(self.device)).cpu() for x, y in pairs]
+        except ValueError as error:  # The others would wait for this process in vain.
+            own = error
+        shares = self.gather(own)
+        for share in shares:
+            if isinstance(share, ValueError):
+                raise share
+        return torch.cat(list(chain(*zip_longest(*shares)))[: len(chunks)])
+
     def gather(self, value: Any) -> list[Any]:
-        """Each process's `value`."""
+        """Return each process's `value`."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
     def first(self, value: Value) -> Value:
-        """The first process's `value`, for decisions that all must share.
+        """Return the first process's `value`, for a decision that all must share.
 
-        A GPU's sums differ in their last digits, so processes that decided alone could part ways.
+        Sums on a GPU differ in their last digits, so processes that decided alone could disagree.
         """
-        values = [value]
-        if self.size > 1:
-            dist.broadcast_object_list(values, 0)
-        return values[0]
-
-    def share_out(
-        self, work: Callable[[Sequence[Tensor]], Iterable[Tensor]], jobs: Sequence[Tensor]
-    ) -> list[Tensor]:
-        """`work(jobs)`, a result for each, with every job done by exactly one process."""
-        if self.size == 1:
-            return list(work(jobs))
-        try:
-            mine: list[Tensor] | ValueError = list(work(jobs[self.rank :: self.size]))
-        except ValueError as error:  # The others would wait for this process in vain.
-            mine = error
-        shares = self.gather(mine)
-        for share in shares:
-            if isinstance(share, ValueError):
-                raise share
-        return list(chain(*zip_longest(*shares)))[: len(jobs)]
+        return self.gather(value)[0]
 
     def share_buffers(self, module: nn.Module) -> None:
         """Give every process the first one's buffers, such as BatchNorm's statistics."""
-        if self.size > 1:
-            for buffer in module.buffers():
-                dist.broadcast(buffer, 0)
+        for buffer in module.buffers() if self.size > 1 else ():
+            dist.broadcast(buffer, 0)

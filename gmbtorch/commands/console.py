@@ -14,7 +14,7 @@ from jsonargparse import ArgumentParser
 from rich.console import Console
 from rich.table import Table
 
-from gmbtorch.boosting.booster import NoUsableMemberError
+from gmbtorch.boosting.history import NoUsableMemberError
 from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.data.table.columns import UnreadableValueError
 from gmbtorch.data.table.features import NewLevelsWarning
@@ -60,7 +60,7 @@ def print_scores(title: str, scores: pd.DataFrame) -> None:
 
 
 def _marker(value: object) -> str:
-    """As typed: YAML would take ? for syntax, and -200 for a number."""
+    """Keep the marker as it was typed. YAML would take ? for syntax, and -200 for a number."""
     return str(value)
 
 
@@ -94,7 +94,7 @@ def _print_warning(message: Warning | str, *_: Any, printed: set[str], **__: Any
 
 
 def _explain(error: Exception) -> str | None:
-    """An expected error in the terms of the command line; None for a fault in code."""
+    """Explain an expected error in the terms of the command line. Return None for a bug."""
     if isinstance(error, UnreadableValueError):
         hints = [hint for kind, hint in _READ_HINTS.items() if error.expected.startswith(kind)]
         return ". ".join([str(error), *hints])

@@ -14,10 +14,12 @@ from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind, time_columns
 from gmbtorch.commands.tables import read_table, refuse_totals, require_columns
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
+from gmbtorch.data.splits import split_test_rows
 from gmbtorch.data.table.columns import as_text, is_blank, kind_of, parse_numbers
-from gmbtorch.data.table.inputs import Sample, as_sample
+from gmbtorch.data.table.inputs import as_sample
+from gmbtorch.estimators.config import check_options
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator, checked_target
 from gmbtorch.targets import Labels, Steps
 from gmbtorch.utils.checks import check_number
 
@@ -30,7 +32,7 @@ _MAX_TEST_WINDOWS = 8
 
 
 class TableJob:
-    """Holds out random rows."""
+    """Trains on a table, and scores the model on random rows that it held out."""
 
     def __init__(self, recipe: Namespace) -> None:
         if not recipe.target:
@@ -47,12 +49,14 @@ class TableJob:
         sample = as_sample(features, y, markers=recipe.missing_values)
         self.model: GeoMedEstimator = make_estimator(recipe, table_kind(recipe, sample.y))
         # Check every row now: a bad one among the held-out rows would only show after training.
-        target = self.model.checked_target(sample.y)
-        self.model.convert_y(sample.y, target)
-        self.model.resolve(target)
+        target = checked_target(self.model, sample.y)
+        target.check(target.read(sample.y))
+        check_options(self.model, target)
         _print_columns({str(name): kind_of(column) for name, column in sample.X.items()})
         console.print(f"Predicting {target.kind} from {len(sample.y)} rows")
-        self.train, self.test = _split(sample, recipe, isinstance(target, Labels))
+        self.train, self.test = split_test_rows(
+            sample, recipe.test_fraction, recipe.random_state, keep_each_class=not target.is_numeric
+        )
 
     def fit(self, **options: Any) -> GeoMedEstimator:
         self.model.fit(self.train.X, self.train.y, **options)
@@ -63,11 +67,12 @@ class TableJob:
     def assess(self) -> "Assessment | None":
         from gmbtorch.evaluation.assessment import assess_table
 
-        return assess_table(self.model, self.train, self.test) if len(self.test.y) else None
+        X, y, _ = self.test
+        return assess_table(self.model, X, y, baseline=self.train) if len(y) else None
 
 
 class SeriesJob:
-    """Holds out the last windows of each series."""
+    """Trains on series, and scores the model on their last windows, which it held out."""
 
     def __init__(self, recipe: Namespace) -> None:
         if recipe.horizon is None or len(recipe.target) > 1:
@@ -129,7 +134,7 @@ def _index_columns(table: pd.DataFrame) -> list[str]:
 
 
 def _usable(features: pd.DataFrame, recipe: Namespace) -> pd.DataFrame:
-    """Without the columns that cannot tell anything about a new row. It prints which those are."""
+    """Drop the columns that can tell nothing about a new row, and print their names."""
     is_empty = np.array(is_blank(features).all(axis=0))
     unused = {
         "they are empty": features.columns[is_empty].tolist(),
@@ -147,7 +152,7 @@ def _usable(features: pd.DataFrame, recipe: Namespace) -> pd.DataFrame:
 
 
 def _typed_labels(column: pd.Series, missing: list[str]) -> pd.Series:
-    """Integers where the labels are plainly those. Others, such as 01, stay as they are written."""
+    """Return labels that are plainly integers as such. Others, such as 01, stay as written."""
     text = as_text(column)
     known = text.mask(text.isin(missing))
     if known.dropna().str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+)?").all():
@@ -165,21 +170,13 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _select(table: pd.DataFrame, patterns: list[str], recipe: Namespace) -> list[str]:
-    """The columns that these names or patterns stand for."""
+    """Return the columns that these names or patterns stand for."""
     names = []
     for pattern in patterns:
         matching = [name for name in table.columns if _matches(name, pattern)]
         names += [pattern] if pattern in table.columns or not matching else matching
     require_columns(table, names, recipe.data)
     return list(dict.fromkeys(names))
-
-
-def _split(sample: Sample, recipe: Namespace, is_label: bool) -> tuple[Sample, Sample]:
-    order = np.random.default_rng(recipe.random_state).permutation(len(sample.y))
-    held_out = np.arange(len(order)) < int(recipe.test_fraction * len(order))
-    if is_label:  # Each class keeps a row to train on.
-        held_out &= sample.y.iloc[order].duplicated(keep="last").to_numpy()
-    return sample.take(order[~held_out]), sample.take(order[held_out])
 
 
 def _print_columns(kinds: Mapping[str, str]) -> None:

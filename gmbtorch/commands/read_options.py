@@ -51,8 +51,7 @@ class ReadOptions:
             raise ValueError(f"--read.decimal must be . or , but got {self.decimal!r}")
         if self.thousands and self.thousands == self.decimal:
             raise ValueError(f"--read.decimal and --read.thousands are both {self.decimal!r}")
-        if self.skip is not None:
-            check_integer("--read.skip", self.skip, least=0)
+        check_integer("--read.skip", self.skip, least=0, also=[None])
 
     @property
     def decimal_mark(self) -> str | None:

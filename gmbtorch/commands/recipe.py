@@ -16,9 +16,9 @@ from jsonargparse import ArgumentParser, Namespace
 from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
 from gmbtorch.data.table.columns import kind_of
+from gmbtorch.estimators.base import ESTIMATORS
+from gmbtorch.estimators.config import one_or_list
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.loading import ESTIMATORS
-from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.regressor import GeoMedRegressor
 from gmbtorch.learners import LEARNERS
 from gmbtorch.maths.surrogates import SURROGATES
@@ -26,7 +26,15 @@ from gmbtorch.maths.surrogates import SURROGATES
 COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
 # The options that hold the user's own names: one each, and lists of them.
 _NAMES = {"data", "out", "id_column", "read.sheet"}
-_NAME_LISTS = {"target", "drop", "categorical", "time_column", "read.missing", *COVARIATES}
+_NAME_LISTS = {
+    "target",
+    "drop",
+    "categorical",
+    "time_column",
+    "read.missing",
+    "learner",
+    *COVARIATES,
+}
 _NUMBER_LISTS = {"seasons", "missing_values"}
 
 
@@ -65,7 +73,7 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     )
     # Python also takes code for these two; the commands take names.
     parser.add_argument(
-        "--learner", type=str, help=f"A class path, or one of {', '.join(LEARNERS)}."
+        "--learner", type=str, nargs="+", help=f"Class paths, or any of {', '.join(LEARNERS)}."
     )
     parser.add_argument("--surrogate", choices=["log", *SURROGATES], default="log")
     parser.add_class_arguments(
@@ -94,7 +102,7 @@ def recipe_parser(description: str | None) -> ArgumentParser:
 
 
 def parse_recipe(parser: ArgumentParser, argv: Sequence[str] | None) -> Namespace:
-    """Options on the command line override the recipe's, whichever comes first."""
+    """Parse the options. Those on the command line override the recipe's, in any order."""
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     finder.add_argument("--config", action="append", default=[])
     found, others = finder.parse_known_args(argv)
@@ -106,7 +114,7 @@ def parse_recipe(parser: ArgumentParser, argv: Sequence[str] | None) -> Namespac
 
 
 def dump_recipe(parser: ArgumentParser, recipe: Namespace) -> str:
-    """YAML that gives this recipe again, with the options that were set to null."""
+    """Return YAML that gives this recipe again, including the options that were set to null."""
     recipe = recipe.clone()
     recipe.time_column = time_columns(recipe)
     return parser.dump(recipe, skip_unset=False)
@@ -114,10 +122,6 @@ def dump_recipe(parser: ArgumentParser, recipe: Namespace) -> str:
 
 def time_columns(recipe: Namespace) -> list[str]:
     return [recipe.time_column] if isinstance(recipe.time_column, str) else recipe.time_column
-
-
-def is_distributed(recipe: Namespace) -> bool:
-    return EstimatorOptions(devices=recipe.devices, num_nodes=recipe.num_nodes).is_distributed
 
 
 def table_kind(recipe: Namespace, y: pd.DataFrame) -> str:
@@ -129,7 +133,7 @@ def table_kind(recipe: Namespace, y: pd.DataFrame) -> str:
 
 
 def make_estimator(recipe: Namespace, kind: str) -> Any:
-    """The estimator for this kind of target, with the recipe's options."""
+    """Return the estimator for this kind of target, with the recipe's options."""
     own = {field.name for field in fields(ESTIMATORS[kind])}
     for other_kind, estimator in ESTIMATORS.items():
         for field in fields(estimator):
@@ -139,12 +143,12 @@ def make_estimator(recipe: Namespace, kind: str) -> Any:
     unset = {name for name in ("learner", "n_bins", "seasons") if recipe[name] is None}
     options = {name: recipe[name] for name in own - unset if name in recipe}
     if "learner" in options:
-        options["learner"] = find_learner(recipe.learner)
+        options["learner"] = one_or_list([find_learner(name) for name in recipe.learner])
     return ESTIMATORS[kind](**options)
 
 
 def _read_recipe(path: str) -> str:
-    """The file's YAML, with one value as a list of one, and a name such as 2024 or no as text."""
+    """Return the file's YAML, with single values as lists, and names such as 2024 as text."""
     try:
         document = yaml.compose(Path(path).read_text("utf-8-sig"))
     except yaml.YAMLError as error:
@@ -169,7 +173,7 @@ def _normalise(mapping: yaml.MappingNode, prefix: str) -> None:
 
 
 def _locate(name: str) -> str:
-    """A file; or else a built-in recipe, as "quickstart" or "recipes/quickstart.yaml"."""
+    """Return the path of a file, or else of a built-in recipe such as "quickstart"."""
     path = Path(name).expanduser()
     if path.is_file():
         return str(path)

@@ -18,8 +18,8 @@ from gmbtorch.data.table.features import CategoryEncoder, NewLevelsWarning
 from gmbtorch.data.table.inputs import are_numbered
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster
+from gmbtorch.estimators.hardware import resolve_accelerator
 from gmbtorch.estimators.loading import load
-from gmbtorch.estimators.options import resolve_accelerator
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.model.storage import model_file
 
@@ -32,7 +32,9 @@ Model = GeoMedEstimator | GeoMedForecaster
 def model_parser(command: str, description: str | None) -> ArgumentParser:
     parser = new_parser(command, description)
     parser.add_argument("--model", type=str, required=True, help="The saved model's folder.")
-    parser.add_argument("--learner", type=str, help="The class path of a custom learner.")
+    parser.add_argument(
+        "--learner", type=str, nargs="+", default=[], help="The class paths of custom learners."
+    )
     parser.add_argument("--horizon", type=int, help="For series: fewer steps than the model's.")
     parser.add_argument(
         "--absent", choices=["zero", "missing"], help="For series: what a step without a row is."
@@ -49,7 +51,7 @@ def model_parser(command: str, description: str | None) -> ArgumentParser:
 def parse_with_model(
     parser: ArgumentParser, argv: Sequence[str] | None, series_only: Sequence[str]
 ) -> tuple[Namespace, Model]:
-    """The options and the model. The --read options default to those that it was trained with."""
+    """Return the options and the model. The --read options default to those of its training."""
     options = parser.parse_args(argv)
     model = _open_model(options, series_only)
     remembered = model.training_file_.get("read", {})
@@ -65,16 +67,14 @@ def parse_with_model(
 
 
 def _open_model(options: Namespace, series_only: Sequence[str]) -> Model:
-    model = load(
-        options.model, find_learner(options.learner), resolve_accelerator(options.accelerator)
-    )
+    learners = [find_learner(name) for name in options.learner]
+    model = load(options.model, learners or None, resolve_accelerator(options.accelerator))
     if not isinstance(model, BoostedEstimator):
         raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
     if isinstance(model, GeoMedForecaster):
         if options.horizon is not None and not 1 <= options.horizon <= model.horizon:
             raise ValueError(f"--horizon must be from 1 to the model's {model.horizon}")
-        model.absent = options.absent or model.absent
-        return model
+        return model.set_params(absent=options.absent or model.absent)
     if given := [name for name in ("horizon", "absent", *series_only) if options[name] is not None]:
         raise ValueError(f"--{given[0]} is for series, but {options.model} was trained on a table")
     assert isinstance(model, GeoMedEstimator)
@@ -84,7 +84,7 @@ def _open_model(options: Namespace, series_only: Sequence[str]) -> Model:
 def read_for(
     model: Model, source: str, options: Namespace, parsed: Sequence[str] = (), whole: bool = True
 ) -> Iterator[pd.DataFrame]:
-    """The file, `whole` or in chunks. All is text but `parsed` and the model's typed columns."""
+    """Yield the file `whole` or in chunks. Only numeric, date and `parsed` columns are parsed."""
     columns = model.encoder_.columns
     typed = {*parsed, *(name for name, column in columns.items() if column.kind != "category")}
     if isinstance(model, GeoMedForecaster):
@@ -113,13 +113,13 @@ def read_for(
 
 
 def _refuse_row_as_header(names: list[str], source: str) -> None:
-    """A model of unnamed columns takes any header, so it would not miss a file's first row."""
+    """Raise if the header is a row of numbers, which a model of unnamed columns would accept."""
     if not are_numbered(names) and parse_numbers(pd.Series(names)).notna().mean() > 0.5:
         raise ValueError(f"{source} starts with a row of numbers: set --read.header false")
 
 
 def output_paths(options: Namespace, *names: str) -> list[Path | None]:
-    """The files that these options name, unless one is an input, or is named twice."""
+    """Return the files that these options name. Raise if one is an input, or is named twice."""
     files = [options.data, options.get("future"), model_file(options.model)]
     inputs = [Path(file).expanduser() for file in files if file]
     paths = [Path(options[name]).expanduser() if options[name] else None for name in names]

@@ -1,72 +1,29 @@
-"""The predictive distribution of an outcome."""
+"""The predictive distribution of a number, as probabilities of bins."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import constraints
 from torch.nn.functional import pad
 
+from gmbtorch.distributions.base import PredictiveDistribution
 from gmbtorch.distributions.bins import Bins
 
 
-class PredictiveDistribution(Distribution, ABC):
-    """A batch of laws on the real line.
-
-    Arguments may be tensors, arrays or numbers. They broadcast against the batch shape as in any
-    torch distribution, and results are float64.
-    """
-
-    def __init__(self, batch_shape: torch.Size, device: torch.device) -> None:
-        self._device = device
-        super().__init__(batch_shape, validate_args=False)
-
-    @abstractmethod
-    def point_mass(self, value: Any) -> Tensor: ...
-
-    @abstractmethod
-    def crps(self, value: Any) -> Tensor: ...
-
-    def quantiles(self, levels: Any) -> Tensor:
-        """Each row's quantiles at `levels` `[Q]`: `[..., Q]`."""
-        return self.icdf(self._tensor(levels).view(-1, *[1] * len(self.batch_shape))).movedim(0, -1)
-
-    def interval(self, coverage: float) -> Tensor:
-        """The central interval's ends, `[..., 2]`."""
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
-        return self.quantiles([(1 - coverage) / 2, (1 + coverage) / 2])
-
-    def _tensor(self, value: Any) -> Tensor:
-        if isinstance(value, Tensor):
-            return value.to(self._device, torch.float64)
-        return torch.tensor(np.asarray(value, dtype=np.float64), device=self._device)
-
-    def _broadcast(self, value: Any) -> Tensor:
-        tensor = self._tensor(value)
-        return tensor.expand(np.broadcast_shapes(tensor.shape, self.batch_shape))
-
-    def _levels(self, value: Any) -> Tensor:
-        levels = self._tensor(value)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise ValueError(f"levels must be between 0 and 1, got {value}")
-        return self._broadcast(levels)
-
-
 class BinnedDistribution(PredictiveDistribution):
-    """A law given by the probability of each bin.
+    """A distribution given by the probability of each bin.
 
     Args:
         probs: `[..., K]`; the leading axes are the batch.
         bins: The K bins.
 
-    >>> rain = BinnedDistribution(torch.tensor([0.75, 0.25]), Bins([0, 0, 8], (8, 8)))
-    >>> rain.mean.item(), rain.cdf(0).item(), rain.icdf(0.875).item()
-    (1.0, 0.75, 4.0)
+    Examples:
+        >>> rain = BinnedDistribution(torch.tensor([0.75, 0.25]), Bins([0, 0, 8], (8, 8)))
+        >>> rain.mean.item(), rain.cdf(0).item(), rain.icdf(0.875).item()
+        (1.0, 0.75, 4.0)
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {"probs": constraints.simplex}
@@ -81,7 +38,7 @@ class BinnedDistribution(PredictiveDistribution):
         super().__init__(probs.shape[:-1], probs.device)
 
     def __getitem__(self, index: Any) -> "BinnedDistribution":
-        """The distributions at `index` of the batch."""
+        """Return the distributions at `index` of the batch."""
         rows = index if isinstance(index, tuple) else (index,)
         return BinnedDistribution(self.probs[(*rows, slice(None))], self.bins)
 
@@ -99,30 +56,30 @@ class BinnedDistribution(PredictiveDistribution):
 
     @property
     def variance(self) -> Tensor:
-        laws = self.bins.within
-        between = laws.mean_minus(self.mean[..., None]).square()
-        return (self.probs * (between + laws.variance())).sum(-1)
+        within = self.bins.within
+        between = within.mean_minus(self.mean[..., None]).square()
+        return (self.probs * (between + within.variance())).sum(-1)
 
     def log_prob(self, value: Any) -> Tensor:
-        """The log mass on a point mass, and the log density elsewhere."""
+        """Return the log probability on a point mass, and the log density elsewhere."""
         value, index = self._locate(value)
         inside = _take(self.probs, index).log() + self.bins.within.at(index).log_density(value)
         return inside.masked_fill(~self.bins.covers(value), -math.inf).where(~value.isnan(), value)
 
     def cdf(self, value: Any) -> Tensor:
-        """`P(Y <= value)`."""
+        """Return `P(Y <= value)`."""
         value, index = self._locate(value)
         below, through = _take(self._cumulative, index), _take(self._cumulative, index + 1)
         return below.lerp(through, self.bins.within.at(index).cdf(value))
 
     def point_mass(self, value: Any) -> Tensor:
-        """`P(Y = value)`."""
+        """Return `P(Y = value)`."""
         value, index = self._locate(value)
         on_atom = self.bins.is_atom[index] & (self.bins.edges[index] == value)
         return _take(self.probs, index) * on_atom
 
     def icdf(self, value: Any) -> Tensor:
-        """The least y with `cdf(y) >= value`."""
+        """Return the least y with `cdf(y) >= value`."""
         level = self._levels(value)
         # searchsorted wants the batch first, and each row's levels last.
         n_sample_axes = level.ndim - len(self.batch_shape)
@@ -142,19 +99,19 @@ class BinnedDistribution(PredictiveDistribution):
         return self.icdf(uniform.clamp_min(2**-53)).detach()
 
     def crps(self, value: Any) -> Tensor:
-        """The continuous ranked probability score `E|Y - value| - E|Y - Y'| / 2`, exactly."""
+        """Return the exact CRPS, `E|Y - value| - E|Y - Y'| / 2`."""
         value, index = self._locate(value)
-        laws, probs = self.bins.within, self.probs
-        offsets = laws.mean_minus(value[..., None])
-        own_bin = laws.at(index).mean_distance(value)
+        within, probs = self.bins.within, self.probs
+        offsets = within.mean_minus(value[..., None])
+        own_bin = within.at(index).mean_distance(value)
         distances = offsets.abs().scatter(-1, index[..., None], own_bin[..., None])
         # Draws from two bins differ, on average, by the difference of the bins' means.
         below_less_above = self._cumulative[..., :-1] + self._cumulative[..., 1:] - 1
-        half_spread = offsets * below_less_above + probs * laws.mean_difference() / 2
+        half_spread = offsets * below_less_above + probs * within.mean_difference() / 2
         return (probs * (distances - half_spread)).sum(-1)
 
     def _origin(self) -> Tensor:
-        """A point near each row's mass, from which small differences stay exact."""
+        """Return a value near each row's mode. Subtracting it first avoids rounding errors."""
         return self.bins.within.anchor[self.probs.argmax(-1)]
 
     def _locate(self, value: Any) -> tuple[Tensor, Tensor]:
@@ -163,5 +120,5 @@ class BinnedDistribution(PredictiveDistribution):
 
 
 def _take(per_bin: Tensor, index: Tensor) -> Tensor:
-    """`per_bin[..., index]`, row by row."""
+    """Return `per_bin[..., index]`, with a different index for each row."""
     return per_bin.expand(*index.shape, -1).gather(-1, index[..., None])[..., 0]

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from gmbtorch.distributions.binned import BinnedDistribution, PredictiveDistribution
+from gmbtorch.distributions.base import PredictiveDistribution
+from gmbtorch.distributions.binned import BinnedDistribution
+from gmbtorch.distributions.scores import pinball_loss
 
-_CRPS_LEVELS = 200
+_CRPS_LEVELS = [(step + 0.5) / 200 for step in range(200)]
 
 
 class Scaling(NamedTuple):
@@ -31,15 +33,16 @@ class Scaling(NamedTuple):
 
 
 class SeriesDistribution(PredictiveDistribution):
-    """A law for each step of each series, in the series' own units: batch shape `[S, horizon]`.
+    """A distribution for each step of S series, in their own units: batch shape `[S, horizon]`.
 
     A value lies on its lower bound, or on its upper bound, or else is `anchor + scale * z`, clipped
     to the bounds, and rounded if the series has whole numbers. Moments take each bin of `z` at its
     mean.
 
     Args:
-        body: The law of `z`.
+        body: The distribution of `z`.
         ends: `[S, horizon, 2]`, the probabilities of the two bounds.
+        scaling: The anchors, scales and bounds.
         correlation: `[horizon, horizon]`, of the Gaussian copula that joins a sample's steps.
     """
 
@@ -54,16 +57,8 @@ class SeriesDistribution(PredictiveDistribution):
         self._between = 1 - self.ends.sum(-1)
         super().__init__(body.batch_shape, body.probs.device)
 
-    @classmethod
-    def join(cls, parts: Sequence["SeriesDistribution"]) -> "SeriesDistribution":
-        """The laws of all these parts' series."""
-        tensors = ((p.body.probs, p.ends, *p.scaling) for p in parts)
-        probs, ends, *scaling = map(torch.cat, zip(*tensors, strict=True))
-        body = BinnedDistribution(probs, parts[0].body.bins)
-        return cls(body, ends, Scaling(*scaling), parts[0].correlation)
-
     def __getitem__(self, series: Any) -> "SeriesDistribution":
-        """The laws of these series."""
+        """Return the distributions of these series."""
         scaling = Scaling(*(field[series] for field in self.scaling))
         return SeriesDistribution(self.body[series], self.ends[series], scaling, self.correlation)
 
@@ -82,13 +77,13 @@ class SeriesDistribution(PredictiveDistribution):
         return self._expect(lambda values: (values - mean).square())
 
     def cdf(self, value: Any) -> Tensor:
-        """`P(Y <= value)`."""
+        """Return `P(Y <= value)`."""
         value = self._broadcast(value)
         through = self._latent_cdf((value.floor() + 0.5).where(self._whole, value))
         return through.masked_fill(value < self._lower, 0).masked_fill(value >= self._upper, 1)
 
     def point_mass(self, value: Any) -> Tensor:
-        """`P(Y = value)`."""
+        """Return `P(Y = value)`."""
         value = self._broadcast(value)
         below = self._latent_cdf((value.ceil() - 0.5).where(self._whole, value))
         below = below - self._between * self.body.point_mass(self._standard(value)) * ~self._whole
@@ -96,7 +91,7 @@ class SeriesDistribution(PredictiveDistribution):
         return (self.cdf(value) - below).clamp_min(0)
 
     def log_prob(self, value: Any) -> Tensor:
-        """The log mass on a point mass, and the log density elsewhere."""
+        """Return the log probability on a point mass, and the log density elsewhere."""
         value = self._broadcast(value)
         mass = self.point_mass(value)
         stretch = self._between / self.scaling.scale
@@ -105,7 +100,7 @@ class SeriesDistribution(PredictiveDistribution):
         return density.where(inside & (mass < 1e-12), mass.log())
 
     def icdf(self, value: Any) -> Tensor:
-        """The least y with `cdf(y) >= value`."""
+        """Return the least y with `cdf(y) >= value`."""
         level = self._levels(value)
         share = ((level - self.ends[..., 0]) / self._between).nan_to_num(0)
         values = self._values(self.body.icdf(share.clamp(0, 1)))
@@ -115,17 +110,15 @@ class SeriesDistribution(PredictiveDistribution):
     def sample(
         self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Paths `[*sample_shape, S, horizon]`, whose steps move together as past errors did."""
+        """Draw paths `[*sample_shape, S, horizon]`, whose steps are correlated as errors were."""
         shape = (*sample_shape, *self.batch_shape)
         noise = torch.randn(shape, generator=generator, dtype=torch.float64, device=self._device)
         levels = torch.special.ndtr(noise @ torch.linalg.cholesky(self.correlation).T)
         return self.icdf(levels.clamp(2**-53, 1 - 2**-53))
 
     def crps(self, value: Any) -> Tensor:
-        """The continuous ranked probability score, as twice the pinball loss over 200 levels."""
-        levels = (torch.arange(_CRPS_LEVELS, device=self._device).double() + 0.5) / _CRPS_LEVELS
-        errors = self._broadcast(value)[..., None] - self.quantiles(levels)
-        return 2 * (errors * levels + (-errors).relu()).mean(-1)
+        """Return the CRPS, as twice the pinball loss over 200 levels."""
+        return 2 * pinball_loss(self.quantiles(_CRPS_LEVELS), _CRPS_LEVELS, self._broadcast(value))
 
     def _standard(self, value: Tensor) -> Tensor:
         return (value - self.scaling.anchor) / self.scaling.scale

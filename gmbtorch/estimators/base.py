@@ -1,48 +1,81 @@
-"""What all estimators share: the fitted ensemble, its record, and saving."""
+"""What all the estimators share: the fit's bookkeeping, the fitted ensemble, and saving."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from gmbtorch.estimators.config import FitConfig, as_json_values, one_or_list
+from gmbtorch.estimators.hardware import is_distributed, trainer_options
 from gmbtorch.estimators.options import EstimatorOptions
-from gmbtorch.estimators.plan import Earlier, Plan
+from gmbtorch.estimators.task import FitContext, PreviousFit, Task
 from gmbtorch.maths.certificate import Certificate
-from gmbtorch.members.spec import State, snapshot
 from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.model.predictor import Predictor
 from gmbtorch.model.storage import write_model
-from gmbtorch.utils.checks import check_integer
+from gmbtorch.utils.checks import check_integer, check_number
 from gmbtorch.utils.files import PathLike
+from gmbtorch.utils.modules import State
+from gmbtorch.utils.seeds import draw_seed
 
 if TYPE_CHECKING:
-    from gmbtorch.estimators.running import Run
+    from gmbtorch.estimators.pipeline import FitResult
+
+# The estimator for each kind of target. A subclass adds itself with the class keyword `kind`.
+ESTIMATORS: dict[str, type["BoostedEstimator"]] = {}
+
+# The fitted attributes that a model file holds as they are, without their underscores.
+_SAVED = (
+    "tuned_params_",
+    "_history",
+    "stop_reason_",
+    "_fingerprint",
+    "_rounds_run",
+    "training_file_",
+)
 
 
 class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
-    """Takes the `BoostingOptions` and the `EstimatorOptions`.
+    """The base of all the estimators. Until `fit`, an estimator holds nothing but its options.
 
     Attributes:
-        ensemble_: The `BoostedEnsemble`.
-        checkpoint_: The file that `fit` left in its `checkpoint_dir`, if it had one.
+        config_: Every setting that the fit used, with no "auto" left.
+        tuned_params_: The options that the fit chose. With `set_params`, they repeat the fit.
+        splits_: For each use ("tuning", "validation", "fold 1" and so on), the index of the rows
+            that were set aside for it. It is not saved with the model.
         stop_reason_: Why the rounds ended.
+        checkpoint_: The file that `fit` left in its `checkpoint_dir`, if it had one.
+        predictor_: The ensemble, with the adjustments that were fitted after the rounds.
+        encoder_: Turns the user's columns into the ensemble's inputs.
         training_file_: For a model of the train command, its file's `columns` and `read` options.
-        tuned_params_: What the preset and the data chose. Set as options, it repeats the fit.
     """
 
-    ensemble_: BoostedEnsemble
-    checkpoint_: Path | None
-    stop_reason_: str | None
-    training_file_: dict[str, Any]
+    predictor_: Predictor
     tuned_params_: dict[str, Any]
+    splits_: dict[str, pd.Index]
+    training_file_: dict[str, Any]
+    config_: FitConfig
+    checkpoint_: Path | None
     _history: list[dict[str, Any]]
     _fingerprint: str | None
-    _rounds_run: int  # By this fit, and by those that it extends.
+    _rounds_run: int  # By this fit, and by any that it extends.
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
+        if kind:
+            ESTIMATORS[kind] = cls
+
+    @property
+    def ensemble_(self) -> BoostedEnsemble:
+        """The members and their votes, as a torch module."""
+        return self.predictor_.ensemble
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -51,86 +84,92 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
 
     @property
     def certificate_(self) -> Certificate | None:
-        """Theorem 12 for the model as saved; None where `alpha` is too small for any theorem."""
+        """What is proven about the boosted rows. None if `alpha` is too small for any theorem."""
         return self.ensemble_.certificate
 
     def stages(self) -> Iterator[Self]:
-        """The model after each of its rounds: one member, two, and so on up to all.
+        """Yield the model with one member, with two, and so on up to all.
 
         The shorter ones keep the whole model's calibration, and have no guarantees.
         """
-        check_is_fitted(self)
+        kept = {k: v for k, v in self._predictor.adjustments.items() if k != "conformal_scores"}
         for n_members in range(1, len(self.ensemble_.votes)):
-            yield self._with(self.ensemble_.prefix(n_members))
+            stage = copy.copy(self)
+            stage.predictor_ = Predictor(self.ensemble_.prefix(n_members), kept)
+            yield stage
         yield self
-
-    def _with(self, ensemble: BoostedEnsemble) -> Self:
-        model = copy.copy(self)
-        model.ensemble_ = ensemble
-        return model
 
     def save(self, path: PathLike) -> None:
         """Write `model.safetensors` into the folder `path`, replacing any that is there."""
+        tensors, document = self._predictor.to_saved()
+        own_tensors, own = self._encoding_to_saved()
+        own |= {name.strip("_"): getattr(self, name) for name in _SAVED}
+        own |= {"params": as_json_values(self), "config": as_json_values(self.config_)}
+        write_model(path, tensors | own_tensors, document | {"estimator": own})
+
+    @property
+    def _predictor(self) -> Predictor:
         check_is_fitted(self)
-        tensors, document = self.ensemble_.to_saved()
-        own_tensors, own = self._to_saved()
-        document["estimator"] = own | {
-            "params": self.plain_options(),
-            "tuned_params": self.tuned_params_,
-            "history": self._history,
-            "stop_reason": self.stop_reason_,
-            "fingerprint": self._fingerprint,
-            "rounds_run": self._rounds_run,
-            "training_file": self.training_file_,
-        }
-        write_model(path, tensors | own_tensors, document)
+        return self.predictor_
 
     @classmethod
-    def from_saved(cls, ensemble: BoostedEnsemble, tensors: State, saved: dict[str, Any]) -> Self:
-        """The inverse of `save`."""
-        model, blueprint = cls(**saved["params"]), ensemble.blueprint
-        if not blueprint.built_in:
-            model.learner, sizes = blueprint.factory, ("in_features", "out_features")
-            model.learner_args = {k: v for k, v in blueprint.arguments.items() if k not in sizes}
-        model.ensemble_, model.stop_reason_ = ensemble, saved["stop_reason"]
-        model.tuned_params_, model._history = saved["tuned_params"], saved["history"]
-        model.checkpoint_, model._fingerprint = None, saved.get("fingerprint")
-        model._rounds_run = saved.get("rounds_run", len(model._history))
-        model.training_file_ = saved.get("training_file", {})
-        model._restore(tensors, saved)
+    def _from_saved(cls, predictor: Predictor, tensors: State, saved: dict[str, Any]) -> Self:
+        model, learners = cls(**saved["params"]), list(predictor.ensemble.learners)
+        # The saved options only name a custom learner, and lack any arguments that are not JSON.
+        model.learner = one_or_list([s.name if s.built_in else s.factory for s in learners])
+        arguments = saved["params"]["learner_args"]
+        pairs = zip(learners, arguments if len(learners) > 1 else [arguments], strict=True)
+        model.learner_args = one_or_list([a if s.built_in else s.own_arguments for s, a in pairs])
+        for name in _SAVED:
+            setattr(model, name, saved[name.strip("_")])
+        model.predictor_, model.config_ = predictor, FitConfig(**saved["config"], learners=learners)
+        model.checkpoint_, model.splits_ = None, {}
+        model._restore_encoding(tensors, saved)
         return model
 
     @abstractmethod
-    def _to_saved(self) -> tuple[State, dict[str, Any]]:
-        """What this kind of estimator adds to the file."""
+    def _encoding_to_saved(self) -> tuple[State, dict[str, Any]]:
+        """Return the tensors and the JSON values that say how the user's data are encoded."""
 
     @abstractmethod
-    def _restore(self, tensors: State, saved: dict[str, Any]) -> None:
-        """The inverse of `_to_saved`."""
+    def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
+        """Undo `_encoding_to_saved`."""
 
-    def _plan(
-        self,
-        callbacks: Sequence[Any],
-        logger: Any,
-        checkpoint_dir: PathLike | None,
-        more_rounds: int,
-    ) -> Plan:
-        check_integer("more_rounds", more_rounds, least=0)
-        if not more_rounds:
-            return Plan(callbacks, logger, checkpoint_dir)
-        check_is_fitted(self)
-        shared = {field.name for field in fields(EstimatorOptions)}
-        used = self.replace(**{k: v for k, v in self.tuned_params_.items() if k in shared})
-        members = [snapshot(member) for member in self.ensemble_.members]
-        options = used.replace(
-            n_rounds=len(members) + more_rounds,
-            validation_fraction=used.validation_share(self.ensemble_.target),
-        )
-        earlier = Earlier(options, members, self._fingerprint, self._rounds_run - len(members))
-        return Plan(callbacks, logger, checkpoint_dir, earlier)
+    def _context(
+        self, callbacks: Sequence[Any], logger: Any, checkpoint_dir: PathLike | None, more: int
+    ) -> FitContext:
+        check_integer("more_rounds", more, least=0)
+        hardware, previous = trainer_options(self), None
+        if more:
+            check_is_fitted(self)
+            n_members = len(self.ensemble_.members)
+            # A saved config only names a custom surrogate, so the function is the present option.
+            config = replace(self.config_, n_rounds=n_members + more, surrogate=self.surrogate)
+            discarded = self._rounds_run - n_members
+            previous = PreviousFit(config, self.ensemble_, self._fingerprint, discarded)
+            seed = config.random_state
+        elif self.random_state is None and is_distributed(self.devices, self.num_nodes):
+            seed = 0  # Processes split the rows before they meet, so they cannot share a draw.
+        else:
+            seed = draw_seed(self.random_state)
+        return FitContext(seed, hardware, callbacks, logger, checkpoint_dir, previous)
 
-    def _adopt(self, run: "Run") -> None:
-        booster, self.checkpoint_, self._fingerprint = run.booster, run.checkpoint, run.fingerprint
-        self.ensemble_, self.stop_reason_ = booster.ensemble, booster.stop_reason
-        self.tuned_params_, self._history = run.options.changes_from(self), booster.history
-        self._rounds_run, self.training_file_ = len(booster.history) + booster.discarded_rounds, {}
+    def _fit(self, task: Task, context: FitContext) -> "FitResult":
+        from gmbtorch.estimators.pipeline import fit_ensemble  # Lightning takes seconds to import.
+
+        shared = {field.name: getattr(self, field.name) for field in fields(EstimatorOptions)}
+        result = fit_ensemble(EstimatorOptions(**shared), task, context)
+        booster = result.booster
+        self.predictor_, self.config_ = Predictor(result.ensemble), result.config
+        self.tuned_params_ = (self.tuned_params_ if context.previous else {}) | result.chosen
+        self._history, self._fingerprint = booster.history, task.fingerprint
+        self._rounds_run = len(booster.history) + booster.earlier.discarded
+        self.stop_reason_ = result.stop_reason
+        self.checkpoint_, self.training_file_ = result.checkpoint, {}
+        return result
+
+    def _missing_markers(self) -> list[float]:
+        markers = np.ravel([] if self.missing_values is None else self.missing_values).tolist()
+        for marker in markers:
+            check_number("each of missing_values", marker)
+        return [float(marker) for marker in markers]

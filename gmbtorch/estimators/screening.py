@@ -1,4 +1,4 @@
-"""What the rows say about each feature, before any network sees it."""
+"""Simple statistics of each feature, which guide the default network's settings."""
 
 import torch
 from scipy.stats import chi2
@@ -8,23 +8,22 @@ from gmbtorch.targets import Target
 
 _GROUPS = 5
 _COMPONENTS = 3
-_MAX_ROWS = 5000
 
 
 def many_valued(x: Tensor) -> list[int]:
-    """The features of `x` `[n, features]` that take more than two values."""
+    """Return the features of `x` `[n, features]` that take more than two values."""
     between = (x > x.amin(0)) & (x < x.amax(0))
     return between.any(0).nonzero()[:, 0].tolist()
 
 
 def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
-    """The features that each, alone, tell about `y`. About one of the others passes by chance.
+    """Return the features that are related to `y` on their own. About one more passes by chance.
 
-    It is an analysis of variance: of the target's main components, over the feature's quintiles.
+    The test is an analysis of variance of the target's principal components, between the
+    quintiles of the feature.
     """
-    stride = 1 + len(x) // _MAX_ROWS
-    x, truth = x[::stride], target.encode(y[::stride]).double()
-    if not target.can_be_exact:  # Bins are in order, which only their running sum shows.
+    truth = target.encode(y).double()
+    if target.is_ordered:  # Bins are in order, which only their running sum shows.
         truth = truth.cumsum(1)
     components, sizes, _ = torch.linalg.svd(truth - truth.mean(0), full_matrices=False)
     components = components[:, sizes > 1e-6 * sizes[0]][:, :_COMPONENTS] * len(x) ** 0.5

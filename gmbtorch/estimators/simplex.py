@@ -1,34 +1,32 @@
 """Regression whose target is itself a distribution."""
 
-from typing import Any
-
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.targets import Distributions, Target
+from gmbtorch.utils.docstrings import inherit_docs
 
 
-class GeoMedSimplexRegressor(GeoMedEstimator):
-    """Predicts shares: `y` is `[n, d]` and its rows sum to 1. See `GeoMedEstimator` for options."""
+@inherit_docs
+class GeoMedSimplexRegressor(GeoMedEstimator, kind=Distributions.kind):
+    """Predicts shares: `y` is `[n, d]`, and its rows sum to 1. `score` is minus the mean KL.
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
-        """`[n, d]`, with rows that sum to 1, in the order of `target_names_`."""
-        return self._predict_shares(X)
+    Examples:
+        >>> from gmbtorch.datasets import queue
+        >>> X, shares = queue(300).iloc[:, :5], queue(300).iloc[:, 5:]
+        >>> GeoMedSimplexRegressor(preset="fast").fit(X[:250], shares[:250]).predict(X[250:]).shape
+        (50, 32)
+    """
 
     def predict_radius(self, coverage: float = 0.9) -> float:
-        """After `conformalize`: a new row is within this divergence with chance `coverage`."""
+        """Return the divergence within which a new row lies with probability `coverage`.
+
+        Call `conformalize` first.
+        """
         return self._conformal_level(coverage)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Minus the mean KL from `y` to the prediction, so that higher is better."""
-        points, truth, weights = self._predict_beside(X, y, sample_weight)
-        divergences = self.ensemble_.target.score("kl", points, truth)
-        return -float(np.average(divergences.numpy(), weights=weights))
-
-    def make_target(self, y: pd.DataFrame) -> Target:
+    def _make_target(self, y: pd.DataFrame) -> Target:
         if y.shape[1] < 2:
             raise ValueError(
                 "y must have a column for each share: for one number use GeoMedRegressor"

@@ -1,7 +1,8 @@
-"""What the table estimators share: fitting, prediction and guarantees."""
+"""What the estimators for tables share: fitting, prediction and guarantees."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,55 +11,42 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
+from torch.utils.data import TensorDataset
 
-from gmbtorch.data.table.columns import as_matrix, as_numbers
+from gmbtorch.data.rows import as_rows
+from gmbtorch.data.table import inputs
+from gmbtorch.data.table.columns import as_numbers
 from gmbtorch.data.table.features import TableEncoder
-from gmbtorch.data.table.inputs import (
-    Sample,
-    are_numbered,
-    as_sample,
-    as_table,
-    match_columns,
-    refuse_leak,
-)
+from gmbtorch.data.table.inputs import Sample
 from gmbtorch.data.table.markers import mask_markers, refuse_marker
 from gmbtorch.estimators.base import BoostedEstimator
+from gmbtorch.estimators.task import Task
+from gmbtorch.estimators.tuning import tune
 from gmbtorch.maths.conformal import conformal_quantile
-from gmbtorch.members.spec import State
-from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.targets import Labels, Target
+from gmbtorch.model.predictor import Chunks
+from gmbtorch.targets import Target
 from gmbtorch.utils.checks import check_number
 from gmbtorch.utils.files import PathLike
+from gmbtorch.utils.modules import State
+from gmbtorch.utils.serialisation import digest
 
-_CHUNK_ROWS = 8192
 _MIN_CONFORMAL_ROWS = 19  # The fewest that can promise 95%.
 
 
 class GeoMedEstimator(BoostedEstimator):
-    """Boosts learners on a table."""
+    """The base of the estimators for tables.
 
-    _conformal_scores: Tensor | None
+    For a new kind of target, subclass it as `class Mine(GeoMedEstimator, kind=MyTarget.kind)`, and
+    implement `_make_target`.
+
+    Attributes:
+        target_names_: The names of the columns of `y`.
+        n_features_in_: The number of columns of `X`.
+    """
 
     @abstractmethod
-    def make_target(self, y: pd.DataFrame) -> Target:
-        """The target for values like these."""
-
-    @abstractmethod
-    def predict(self, X: Any) -> NDArray[Any]: ...
-
-    def checked_target(self, y: pd.DataFrame) -> Target:
-        """`make_target`, unless `y` seems to hold a number that marks a missing value."""
-        target = self.make_target(y)
-        if self.missing_values is None and not isinstance(target, Labels):
-            for name, column in y.items():
-                refuse_marker(as_numbers(column), str(name))
-        return target
-
-    def convert_y(self, y: pd.DataFrame, target: Target) -> Tensor:
-        """The values, checked, as the target takes them."""
-        values = torch.from_numpy(as_matrix(y))
-        target.check(values := values[:, 0] if target.is_one_hot else values)
-        return values
+    def _make_target(self, y: pd.DataFrame) -> Target:
+        """Return the target for training values like `y`."""
 
     def fit(
         self,
@@ -75,79 +63,81 @@ class GeoMedEstimator(BoostedEstimator):
         """Train the ensemble.
 
         Args:
-            X: `[n, columns]`, an array or a frame: numbers, text, booleans, dates and gaps.
+            X: `[n, columns]`, an array or a frame of numbers, text, booleans, dates and gaps.
             y: The targets. A row whose target is missing is left out, with a warning.
             sample_weight: `[n]`. A row of weight 0 has no influence.
-            eval_set: `(X, y)` to pick the prefix on, so that every row of `X` is boosted.
-            callbacks, logger: Any of Lightning's.
-            checkpoint_dir: Keeps the last finished round. A fit with the same data, options and
-                `random_state` resumes from it.
-            more_rounds: Keep the fitted members, and add so many rounds, on the same data.
+            eval_set: Validation rows `(X, y)`. With them, every row of `X` is boosted.
+            callbacks: Lightning callbacks.
+            logger: A Lightning logger.
+            checkpoint_dir: A folder that keeps the last finished round. A fit with the same data,
+                options and `random_state` resumes from it.
+            more_rounds: Keep the fitted members, and add this many rounds on the same data.
         """
-        plan = self._plan(callbacks, logger, checkpoint_dir, more_rounds)
-        markers = self.missing_markers()
-        train = as_sample(as_table(X, "X"), y, sample_weight, markers=markers)
-        refuse_leak(train)
-        val = None if eval_set is None else _eval_sample(eval_set, train, markers)
-        target = self.checked_target(pd.concat([train.y, val.y]) if val else train.y)
+        context = self._context(callbacks, logger, checkpoint_dir, more_rounds)
+        markers = self._missing_markers()
+        train = inputs.as_sample(inputs.as_table(X, "X"), y, sample_weight, markers=markers)
+        inputs.refuse_leak(train)
+        samples = [train] if eval_set is None else [train, _eval_sample(eval_set, train, markers)]
+        target = checked_target(self, pd.concat([sample.y for sample in samples]))
         encoder = TableEncoder.fit(mask_markers(train.X, markers))
         encoder.remember_missing(markers)
-        if val:
-            encoder.check_levels(val.X)
+        if eval_set is not None:
+            encoder.check_levels(samples[1].X)
 
-        from gmbtorch.estimators.fitting import Encoded, boost  # Lightning takes seconds to import.
-
-        def encode(rows: Sample) -> Encoded:
-            x, weights = torch.from_numpy(encoder(rows.X)), torch.from_numpy(rows.weights)
-            return Encoded(x, self.convert_y(rows.y, target), weights)
-
-        self._adopt(boost(self, target, encode(train), val and encode(val), plan))
+        result = self._fit(_table_task(target, encoder, samples), context)
         self._set_columns(encoder, list(train.y.columns))
+        self.splits_ = {use: train.X.index[ids.numpy()] for use, ids in result.splits.items()}
         return self
 
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the predictions `[n, d]`, in the order of `target_names_`."""
+        return self._predictor.forecast(encoded(self, X)).numpy()
+
     def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
-        """`predict` of each of the `stages`."""
+        """Yield `predict(X)` for each of the `stages`."""
         return (stage.predict(X) for stage in self.stages())
 
-    def sample(self, X: Any, y: Any, weights: Any = None) -> Sample:
-        """The rows whose `y` is known, as the fitted model reads them."""
-        return as_sample(self._table(X), y, weights, self.target_names_, self.missing_markers())
-
-    def observed(self, y: pd.DataFrame) -> Tensor:
-        """A sample's `y`, as the fitted target scores it."""
-        return self.convert_y(y, self.ensemble_.target)
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return minus the mean of the target's default score, so that higher is better."""
+        rows, target = read_sample(self, X, y, sample_weight), self.ensemble_.target
+        scores = target.score(target.scores[0], self.predict_points(rows.X), target.read(rows.y))
+        return -float(np.average(scores.numpy(), weights=rows.weights))
 
     def conformalize(self, X: Any, y: Any) -> Self:
-        """Earn a guarantee for new rows, from rows like them that `fit` has never seen."""
-        points, truth, _ = self._predict_beside(X, y)
-        if len(points) < _MIN_CONFORMAL_ROWS:
+        """Earn a coverage guarantee for new rows, from similar rows that `fit` has never seen."""
+        rows, target = read_sample(self, X, y), self.ensemble_.target
+        if (n_rows := len(rows.y)) < _MIN_CONFORMAL_ROWS:
             raise ValueError(
-                f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {len(points)}"
+                f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {n_rows}"
             )
-        ensemble = self.ensemble_
-        self._conformal_scores = ensemble.target.nonconformity(points, truth, ensemble.geometry)
+        target.check(truth := target.read(rows.y))
+        scores = target.nonconformity(self.predict_points(rows.X), truth, self.ensemble_.geometry)
+        self.predictor_ = self.predictor_.adjusted(conformal_scores=scores)
         return self
 
     def predict_points(self, X: Any) -> Tensor:
-        """The members' median as a point of the geometry, `[n, d]`."""
-        return self._predict(X, lambda x: self.ensemble_(x))
+        """Return the ensemble's own output `[n, d]`, such as the probability of each bin."""
+        return self._predictor.map(self.ensemble_, encoded(self, X))
 
     def predict_members(self, X: Any) -> NDArray[Any]:
-        """Each member's output, `[n, T, d]`. `ensemble_.votes` has their weights."""
-        return self._predict(X, lambda x: self.ensemble_.member_points(x)).numpy()
+        """Return each member's output `[n, T, d]`. Their weights are `ensemble_.votes`."""
+        return self._predictor.map(self.ensemble_.member_points, encoded(self, X)).numpy()
 
     def predict_disagreement(self, X: Any) -> NDArray[np.float64]:
-        """`[n]`: the radius around each prediction that holds over `1 - alpha` of the vote."""
-        return self._predict(X, lambda x: self.ensemble_.disagreement(x)).numpy()
+        """Return the radius `[n]` around each prediction that holds `1 - alpha` of the vote."""
+        return self._predictor.map(self.ensemble_.disagreement, encoded(self, X)).numpy()
 
     def predict_shift(self, X: Any, gamma: float | None = None) -> NDArray[np.float64]:
-        """`[n]`: how far each prediction could move if `gamma / 2` of the vote went anywhere."""
+        """Return how far `[n]` each prediction could move if `gamma / 2` of the vote did."""
         check_number("gamma", gamma := self.gamma if gamma is None else gamma, least=0, below=1)
-        return self._predict(X, lambda x: self.ensemble_.shift(x, gamma)).numpy()
+        return self._predictor.map(
+            partial(self.ensemble_.shift, gamma=gamma), encoded(self, X)
+        ).numpy()
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        if are_numbered(names := list(self.encoder_.columns)):
+        """The names of the columns of `X`, if it had names."""
+        if inputs.are_numbered(names := list(self.encoder_.columns)):
             raise AttributeError("the model was fitted on columns without names")
         return np.array(names, dtype=object)
 
@@ -157,56 +147,58 @@ class GeoMedEstimator(BoostedEstimator):
         tags.target_tags.required = True
         return tags
 
-    def _with(self, ensemble: BoostedEnsemble) -> Self:
-        model = super()._with(ensemble)
-        model._conformal_scores = None
-        return model
+    def _encoding_to_saved(self) -> tuple[State, dict[str, Any]]:
+        return {}, {"columns": self.encoder_.config(), "target_names": self.target_names_}
 
-    def _to_saved(self) -> tuple[State, dict[str, Any]]:
-        scores = self._conformal_scores
-        tensors = {} if scores is None else {"conformal_scores": scores}
-        return tensors, {"columns": self.encoder_.config(), "target_names": self.target_names_}
-
-    def _restore(self, tensors: State, saved: dict[str, Any]) -> None:
+    def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
         self._set_columns(TableEncoder.from_config(saved["columns"]), saved["target_names"])
-        if "conformal_scores" in tensors:
-            self._conformal_scores = tensors["conformal_scores"].clone()
 
     def _set_columns(self, encoder: TableEncoder, target_names: list[str]) -> None:
         self.encoder_, self.target_names_ = encoder, target_names
-        self.n_features_in_, self._conformal_scores = len(encoder.columns), None
-
-    def _table(self, X: Any) -> pd.DataFrame:
-        check_is_fitted(self)
-        return match_columns(X, list(self.encoder_.columns), "X", type(self).__name__)
-
-    def _predict(self, X: Any, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """`function` of the encoded rows, a chunk at a time so that memory stays bounded."""
-        table, results = self._table(X), []
-        self.encoder_.check_levels(table)
-        for start in range(0, max(len(table), 1), _CHUNK_ROWS):
-            x = torch.from_numpy(self.encoder_(table.iloc[start : start + _CHUNK_ROWS]))
-            with torch.inference_mode():
-                results.append(function(x.to(self.ensemble_.votes.device)).cpu())
-        return torch.cat(results)
-
-    def _predict_shares(self, X: Any) -> NDArray[np.float64]:
-        shares = self.predict_points(X).double().numpy()
-        return shares / shares.sum(axis=1, keepdims=True)
-
-    def _predict_beside(
-        self, X: Any, y: Any, weights: Any = None
-    ) -> tuple[Tensor, Tensor, NDArray[np.float64]]:
-        """The predicted points, the truth and the weights of the rows whose `y` is known."""
-        rows = self.sample(X, y, weights)
-        truth = self.convert_y(rows.y, self.ensemble_.target)
-        return self.predict_points(rows.X), truth, rows.weights
+        self.n_features_in_ = len(encoder.columns)
 
     def _conformal_level(self, coverage: float) -> float:
-        check_is_fitted(self)
-        if self._conformal_scores is None:
+        if "conformal_scores" not in self._predictor.adjustments:
             raise ValueError("call conformalize(X, y) first, on rows that fit has never seen")
-        return conformal_quantile(self._conformal_scores, coverage)
+        return conformal_quantile(self.predictor_.adjustments["conformal_scores"], coverage)
+
+
+def checked_target(model: GeoMedEstimator, y: pd.DataFrame) -> Target:
+    """Return the model's target for `y`, unless a number in `y` seems to mark a missing value."""
+    target = model._make_target(y)
+    if model.missing_values is None and target.is_numeric:
+        for name, column in y.items():
+            refuse_marker(as_numbers(column), str(name))
+    return target
+
+
+def read_sample(model: GeoMedEstimator, X: Any, y: Any, weights: Any = None) -> Sample:
+    """Return the rows whose `y` is known, with the columns that the fitted model expects."""
+    table = _matched(model, X)
+    return inputs.as_sample(table, y, weights, model.target_names_, model._missing_markers())
+
+
+def encoded(model: GeoMedEstimator, X: Any) -> Chunks:
+    """Return the features of `X` as the fitted model's predictor takes them."""
+    table = _matched(model, X)
+    return model.encoder_.chunks(table)
+
+
+def _matched(model: GeoMedEstimator, X: Any) -> pd.DataFrame:
+    check_is_fitted(model)
+    return inputs.match_columns(X, list(model.encoder_.columns), "X", type(model).__name__)
+
+
+def _table_task(target: Target, encoder: TableEncoder, samples: list[Sample]) -> Task:
+    """Encode the training sample, and the validation sample if there is a second."""
+    parts = [
+        (torch.from_numpy(encoder(X)), target.read(y), torch.from_numpy(weights))
+        for X, y, weights in samples
+    ]
+    train, *val = (as_rows(TensorDataset(x, y), weights.numpy()) for x, y, weights in parts)
+    fingerprint = digest(target.config(), (tensor for part in parts for tensor in part))
+    choose_options = partial(tune, target=target, x=parts[0][0])
+    return Task(target, train, val[0] if val else None, fingerprint, choose_options)
 
 
 def _eval_sample(eval_set: Any, train: Sample, markers: list[float]) -> Sample:
@@ -214,5 +206,5 @@ def _eval_sample(eval_set: Any, train: Sample, markers: list[float]) -> Sample:
         eval_set = eval_set[0]
     if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
         raise ValueError("eval_set must be one pair (X, y)")
-    X = match_columns(eval_set[0], list(train.X.columns), "eval_set's X")
-    return as_sample(X, eval_set[1], names=list(train.y.columns), markers=markers)
+    X = inputs.match_columns(eval_set[0], list(train.X.columns), "eval_set's X")
+    return inputs.as_sample(X, eval_set[1], names=list(train.y.columns), markers=markers)

@@ -1,7 +1,7 @@
-"""A model's results on rows with known targets: its scores, and what its report shows of them."""
+"""Assess a model on rows with known targets: its scores, and the sections of its report."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from gmbtorch import plots
 from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.backtest import Backtest
-from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator, read_sample
 from gmbtorch.evaluation.inspection import covariate_importance, permutation_importance, row_scores
 from gmbtorch.evaluation.scores import held_out_scores
 
@@ -25,15 +25,31 @@ class Section(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    """`scores` has a row for each score. `sections` are only worked out for a report."""
+    """A model's results on rows with known targets.
+
+    Attributes:
+        n_rows: How many rows were scored.
+        scores: A row for each score, and a column for the model and for a baseline.
+        sections: Computes the plots and tables of a report.
+    """
 
     n_rows: int
     scores: pd.DataFrame
     sections: Callable[[], Iterator[Section]]
 
 
-def assess_table(model: GeoMedEstimator, baseline: Sample, rows: Sample) -> Assessment:
-    """Beside the unconditional distribution of the `baseline` rows."""
+def assess_table(
+    model: GeoMedEstimator, X: Any, y: Any, baseline: Sample | None = None
+) -> Assessment:
+    """Score a model for tables, beside the unconditional distribution of `y`.
+
+    Args:
+        model: A fitted estimator.
+        X: The features of rows that it was not trained on.
+        y: Their targets.
+        baseline: Other rows to take the unconditional distribution from.
+    """
+    rows = read_sample(model, X, y)
 
     def sections() -> Iterator[Section]:
         X, y = rows.X, rows.y
@@ -44,11 +60,11 @@ def assess_table(model: GeoMedEstimator, baseline: Sample, rows: Sample) -> Asse
         yield Section("Hardest rows", text, _hardest(model, rows, rises.index[:_SHOWN_COLUMNS]))
         yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
 
-    return Assessment(len(rows.y), held_out_scores(model, baseline, rows), sections)
+    return Assessment(len(rows.y), held_out_scores(model, baseline or rows, rows), sections)
 
 
 def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> Assessment:
-    """From the `backtest` of the last `n_windows` of the `table`."""
+    """Assess a forecaster by its `backtest` of the last `n_windows` of the long frame `table`."""
 
     def sections() -> Iterator[Section]:
         model, forecasts = backtest.model, backtest.forecasts
@@ -67,24 +83,26 @@ def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> As
 
 
 def flat_by_step(backtest: Backtest) -> pd.DataFrame:
+    """Return the scores by step, with one level of column names."""
     by_step = backtest.by_step
     return by_step.set_axis(by_step.columns.map(": ".join), axis=1)
 
 
 def _hardest(model: GeoMedEstimator, rows: Sample, columns: pd.Index) -> pd.DataFrame:
-    scores = row_scores(model, rows.X, rows.y).nlargest(_HARDEST_ROWS)
-    X, y = rows.X.loc[scores.index], rows.y.loc[scores.index]
+    scores = row_scores(model, rows.X, rows.y).reset_index(drop=True).nlargest(_HARDEST_ROWS)
+    X, y, _ = rows.take(scores.index)
     parts = [scores.to_frame(f"score ({scores.name})"), y.iloc[:, :_SHOWN_COLUMNS]]
     if y.shape[1] == 1:
-        parts.append(pd.DataFrame({"forecast": model.predict(X).ravel()}, X.index))
-    return pd.concat([*parts, X[columns]], axis=1).rename_axis("row")
+        parts.append(pd.DataFrame({"forecast": model.predict(X).ravel()}))
+    parts = [part.set_axis(X.index.to_flat_index()) for part in [*parts, X[columns]]]
+    return pd.concat(parts, axis=1).rename_axis("row")
 
 
 def _last_window(backtest: Backtest, table: pd.DataFrame) -> Figure:
     model, forecasts = backtest.model, backtest.forecasts
     roles = model.encoder_.roles
-    frame, keys = model.tidy(table).frame(roles), roles.keys_in(forecasts)
-    # The backtest bore with absent rows, at a cutoff or after it, which predict needs.
+    frame, keys = model.encoder_.read(table, model.absent).frame(roles), roles.keys_in(forecasts)
+    # A backtest allows rows to be absent at a cutoff or after it, but predict needs them.
     starts = forecasts.assign(**{roles.time: forecasts["cutoff"]})
     frame = frame.merge(pd.concat([forecasts, starts])[keys].drop_duplicates(), "outer", on=keys)
     future = frame.assign(**frame[roles.future].ffill().bfill()) if roles.future else None

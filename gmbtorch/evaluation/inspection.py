@@ -8,29 +8,29 @@ import torch
 from torch import Tensor
 
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator, read_sample
 
 _PERMUTED_ROWS = 50_000  # Over all columns.
 _MIN_ROWS, _MAX_ROWS = 50, 2000
 
 
 def row_scores(model: GeoMedEstimator, X: Any, y: Any) -> pd.Series:
-    """The CRPS, log loss, KL or l2 of each row whose `y` is known, by the index of `X`."""
-    rows = model.sample(X, y)
-    scores = _score(model, model.predict_points(rows.X), model.observed(rows.y))
+    """Return the target's default score, such as the CRPS, of each row whose `y` is known."""
+    rows = read_sample(model, X, y)
+    scores = _score(model, model.predict_points(rows.X), model.ensemble_.target.read(rows.y))
     return pd.Series(scores.numpy(), rows.X.index, name=model.ensemble_.target.scores[0])
 
 
 def permutation_importance(model: GeoMedEstimator, X: Any, y: Any, seed: int = 0) -> pd.Series:
-    """How much that score rises when a column is shuffled, on a sample of the rows."""
-    rows, columns = model.sample(X, y), model.encoder_.columns
+    """Return how much the default score rises when each column is shuffled, on sampled rows."""
+    rows, columns = read_sample(model, X, y), model.encoder_.columns
     rng = np.random.default_rng(seed)
     count = int(np.clip(_PERMUTED_ROWS // len(columns), _MIN_ROWS, _MAX_ROWS))
     rows = rows.take(rng.permutation(len(rows.y))[:count])
-    x, truth = torch.from_numpy(model.encoder_(rows.X)), model.observed(rows.y)
+    x, truth = torch.from_numpy(model.encoder_(rows.X)), model.ensemble_.target.read(rows.y)
 
     def score(x: Tensor) -> float:
-        points = model.ensemble_(x.to(model.ensemble_.votes.device)).cpu()
+        points = model.predictor_.map(model.ensemble_, [(x, None)])
         return float(_score(model, points, truth).mean())
 
     rises, start, unshuffled = {}, 0, score(x)
@@ -45,8 +45,11 @@ def permutation_importance(model: GeoMedEstimator, X: Any, y: Any, seed: int = 0
 def covariate_importance(
     model: GeoMedForecaster, df: Any, n_windows: int = 1, seed: int = 0
 ) -> pd.Series:
-    """How much a backtest's WQL rises when a covariate is shuffled: a static one, among series."""
-    rows, roles = model.tidy(df, "df"), model.encoder_.roles
+    """Return how much a backtest's WQL rises when each covariate is shuffled.
+
+    A static covariate is shuffled among the series.
+    """
+    rows, roles = model.encoder_.read(df, model.absent, "df"), model.encoder_.roles
     frame, rng = rows.frame(roles), np.random.default_rng(seed)
 
     def score(frame: pd.DataFrame) -> float:

@@ -1,7 +1,7 @@
 """torchmetrics metrics of probabilistic forecasts.
 
-Those for outcomes take `(forecast, y)`: a predictive distribution, and `y` of its batch shape.
-Those for points take `(prediction, truth)`, both `[n, d]`.
+Metrics of outcomes take `(forecast, y)`: a predictive distribution, and `y` of its batch shape.
+`MeanDivergence` and `ExceedanceRate` take `(prediction, truth)`, both `[n, d]`.
 """
 
 from abc import abstractmethod
@@ -13,19 +13,9 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from gmbtorch.distributions.binned import PredictiveDistribution
+from gmbtorch.distributions.base import PredictiveDistribution
+from gmbtorch.distributions.scores import calibration_gaps, is_inside, pinball_loss
 from gmbtorch.maths import divergences
-
-__all__ = [
-    "CRPS",
-    "CalibrationError",
-    "ExceedanceRate",
-    "IntervalCoverage",
-    "IntervalWidth",
-    "LogScore",
-    "MeanDivergence",
-    "Pinball",
-]
 
 _DIVERGENCES = {
     name: getattr(divergences, name)
@@ -34,10 +24,11 @@ _DIVERGENCES = {
 
 
 class _RowMean(Metric):
-    """The mean over all rows of `per_row`, accumulated in float64.
+    """Averages `per_row` over all the rows, in float64.
 
     Args:
-        settings: The subclass's own arguments.
+        settings: The subclass's own arguments, which tell its instances apart.
+        shape: The shape of one row's value.
     """
 
     is_differentiable = False
@@ -50,7 +41,7 @@ class _RowMean(Metric):
         super().__init__(**kwargs)
         self.add_state("total", torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
-        # A MetricCollection merges, for good, metrics whose states are equal after one batch.
+        # MetricCollection permanently merges metrics whose states are equal after one batch.
         identity = f"{type(self).__name__}({settings})".encode()
         self.add_state("identity", torch.tensor(list(identity)), dist_reduce_fx="max")
 
@@ -102,8 +93,7 @@ class Pinball(_RowMean):
         self.levels = list(levels)
 
     def per_row(self, forecast: PredictiveDistribution, y: Tensor) -> Tensor:
-        errors = y[..., None] - forecast.quantiles(self.levels).to(y.device)
-        return (errors * y.new_tensor(self.levels) + (-errors).relu()).mean(-1)
+        return pinball_loss(forecast.quantiles(self.levels).to(y.device), self.levels, y)
 
 
 class _OfInterval(_RowMean):
@@ -118,8 +108,7 @@ class IntervalCoverage(_OfInterval):
     higher_is_better = None
 
     def per_row(self, forecast: PredictiveDistribution, y: Tensor) -> Tensor:
-        lower, upper = forecast.interval(self.coverage).to(y.device).unbind(-1)
-        return (lower <= y) & (y <= upper)
+        return is_inside(forecast.interval(self.coverage).to(y.device), y)
 
 
 class IntervalWidth(_OfInterval):
@@ -140,16 +129,10 @@ class CalibrationError(_RowMean):
         super().__init__(shape=(n_levels,), **kwargs)
 
     def per_row(self, forecast: PredictiveDistribution, y: Tensor) -> Tensor:
-        top, jump = forecast.cdf(y)[..., None], forecast.point_mass(y)[..., None]
-        levels = self._levels().to(top.device)
-        return torch.where(jump > 0, (1 + (levels - top) / jump).clamp(0, 1), top <= levels)
+        return calibration_gaps(forecast, y, len(self.total))
 
     def compute(self) -> Tensor:
-        return (super().compute() - self._levels()).abs().mean()
-
-    def _levels(self) -> Tensor:
-        count = len(self.total)
-        return torch.arange(1, count + 1, dtype=torch.float64, device=self.device) / (count + 1)
+        return super().compute().abs().mean()
 
 
 class MeanDivergence(_RowMean):

@@ -15,7 +15,7 @@ from gmbtorch import plots
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.evaluation.assessment import Assessment, Section
 from gmbtorch.maths.certificate import Certificate
-from gmbtorch.utils.files import atomic_write
+from gmbtorch.utils.files import PathLike, atomic_write
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 56rem;
@@ -29,8 +29,16 @@ tbody th { text-align: left; font-weight: normal }
 
 
 def write_report(
-    path: Path, name: str, model: BoostedEstimator, results: Assessment | None
+    path: PathLike, name: str, model: BoostedEstimator, results: Assessment | None
 ) -> None:
+    """Write a model's report.
+
+    Args:
+        path: The HTML file.
+        name: What the title calls the model.
+        model: A fitted estimator.
+        results: From `assess_table` or `assess_series`. Without them the report has no scores.
+    """
     title = escape(f"gmbtorch report: {name}")
     body = "\n".join(map(_render, _sections(model, results)))
     page = (
@@ -38,7 +46,7 @@ def write_report(
         '<meta name="viewport" content="width=device-width">\n'
         f"<title>{title}</title>\n<style>{_STYLE}</style>\n<h1>{title}</h1>\n{body}\n</html>\n"
     )
-    with atomic_write(path) as scratch:
+    with atomic_write(Path(path).expanduser()) as scratch:
         scratch.write_text(page, encoding="utf-8")
 
 
@@ -85,7 +93,7 @@ def _render(section: Section) -> str:
 
 
 def _as_svg(figure: Figure) -> str:
-    """Text stays text, so the browser draws any script that matplotlib's font lacks."""
+    """Return base64 SVG. Text stays text, so the browser can draw what matplotlib's font lacks."""
     with io.BytesIO() as file, rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(file, format="svg", metadata=dict.fromkeys(["Date", "Creator"]))

@@ -1,4 +1,4 @@
-"""Theorem 12, checked on the rows that a model was boosted on."""
+"""The certificate: the paper's Theorem 12, checked on the rows that a model was boosted on."""
 
 import math
 from collections.abc import Callable
@@ -19,24 +19,33 @@ _ROUNDING_ROOM = 1 + 1e-5
 
 @dataclass(frozen=True)
 class Certificate:
-    """What is proven about the boosted rows. It says nothing of new ones.
+    """What is proven about the rows that were boosted. It says nothing about new rows.
 
     The three shares are weighted by the rows' sample weights, and
     `exceedance <= margin_bound <= product_bound`.
 
     Attributes:
-        radius: `beta * epsilon`, in the geometry's divergence.
+        radius: `beta * epsilon`, in the geometry's divergence. It is `theorem_radius`, enlarged
+            if calibration moved the prediction of a certified row beyond that.
+        theorem_radius: The radius that the theorem gives for the median before calibration. It
+            is None for a calibrated model of format 1, which did not record it.
         exceedance: The share of rows whose prediction lies beyond the radius.
-        margin_bound: The share on which at most `alpha` of the vote is within `epsilon`. The
-            other rows stay inside the radius even if `gamma / 2` of the vote moves anywhere.
+        margin_bound: The share of rows on which at most `alpha` of the vote is within `epsilon`
+            of the truth. The other rows are certified: they stay inside the radius, even if
+            `gamma / 2` of the vote moves anywhere.
         product_bound: The product of the rounds' potentials, for the steps as applied.
         epsilon: The largest of the members' epsilons.
-        beta: For `alpha - gamma / 2`, and enlarged where the solver or the calibration demands it.
+        alpha: The share of the vote that must be within `epsilon` of the truth.
+        gamma: Twice the share of the vote that may be corrupted.
+        beta: The geometry's constant for `alpha - gamma / 2`, enlarged where the median's solver
+            left a residual or calibration moved a prediction.
+        geometry: The name of the geometry.
         rows: How many rows it covers.
         diameter: The largest divergence that any prediction could have.
     """
 
     radius: float
+    theorem_radius: float | None
     exceedance: float
     margin_bound: float
     product_bound: float
@@ -50,6 +59,7 @@ class Certificate:
 
     @property
     def vacuous(self) -> bool:
+        """Whether the certificate promises nothing."""
         return self._covers_everything or self.product_bound >= 1
 
     def __str__(self) -> str:
@@ -61,6 +71,8 @@ class Certificate:
             f"{self.exceedance:.2%} of the {self.rows} boosted rows {fault} "
             f"(margin bound {self.margin_bound:.2%}, product bound {self.product_bound:.3g})."
         )
+        if self.theorem_radius is not None and self.theorem_radius < self.radius:
+            facts += f" Calibration widened the theorem's radius, {self.theorem_radius:.3g}."
         return f"Vacuous: the product bound is not below 1. {facts}" if self.vacuous else facts
 
     @property
@@ -69,7 +81,7 @@ class Certificate:
 
 
 class Claim(NamedTuple):
-    """The terms of a certificate, for `d`-dimensional points."""
+    """The terms that a certificate is made on, for points of dimension `d`."""
 
     geometry: str
     d: int
@@ -79,7 +91,7 @@ class Claim(NamedTuple):
     gamma: float
 
     def beta(self) -> float:
-        """For an exact median. Infinite where there is no theorem."""
+        """Return the constant for an exact median. It is infinite where no theorem applies."""
         return beta_from_alpha(
             max(0.0, self.alpha - self.gamma / 2),
             self.geometry,
@@ -95,7 +107,7 @@ class Claim(NamedTuple):
         truth: Tensor,
         calibrate: Callable[[Tensor], Tensor] | None = None,
     ) -> Tensor:
-        """`[n, 3]`: each row's error, its hitting vote, and the beta that its solution proves.
+        """Return `[n, 3]`: each row's error, the vote that hits it, and the beta its median needs.
 
         `members` is `[n, T, d]`, `votes` `[T]` and `truth` `[n, d]`. The prediction is the
         median, or `calibrate` of it.
@@ -119,19 +131,22 @@ class Claim(NamedTuple):
             if self.geometry == "kl":
                 beta = beta * kl_factor(geometry.ratio_bound(self.d))
         error = geometry.divergence(truth, calibrate(median) if calibrate else median)
-        if calibrate:  # The theorem ends at the median, so the radius must grow to fit.
-            beta = beta.maximum(error / self.epsilon * _ROUNDING_ROOM)
         return torch.stack([error, hit_vote, beta], dim=1)
 
-    def certify(self, examined: Tensor, weights: Tensor, product_bound: float) -> Certificate:
-        """From `examine` of every row, and the rows' `weights` `[n]` before boosting."""
+    def certify(
+        self, examined: Tensor, weights: Tensor, product_bound: float, is_calibrated: bool = False
+    ) -> Certificate:
+        """Return the certificate, from `examine` of every row and the sample `weights` `[n]`."""
         error, hit_vote, solved_beta = examined.unbind(1)
         certified = hit_vote > self.alpha + VOTE_TIE
-        beta = max(self.beta(), float(solved_beta.where(certified, 0).max()))
+        beta = theorem_beta = max(self.beta(), float(solved_beta.where(certified, 0).max()))
+        if is_calibrated:  # The theorem ends at the median, so the radius may have to grow.
+            beta = max(beta, float(error.where(certified, 0).max()) / self.epsilon * _ROUNDING_ROOM)
         radius, weights = beta * self.epsilon, weights / weights.sum()
         diameter = get_geometry(self.geometry).diameter(self.d)
         return Certificate(
             radius=radius,
+            theorem_radius=theorem_beta * self.epsilon,
             exceedance=min(1.0, float(weights.where(error > radius, 0).sum())),
             margin_bound=min(1.0, float(weights.where(~certified, 0).sum())),
             product_bound=product_bound,

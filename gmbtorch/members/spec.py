@@ -1,11 +1,10 @@
-"""How to build a member's learner again: for each round, and from a saved model."""
+"""How to build a learner again: for each round, and when a model is loaded."""
 
 import ast
 import copy
 import inspect
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,30 +14,31 @@ from torch import Tensor, nn
 
 from gmbtorch.learners import LEARNERS, LearnerFactory
 from gmbtorch.utils.limits import MAX_DEPTH, MAX_LEARNER_SIZE, check_limit
+from gmbtorch.utils.modules import State
 from gmbtorch.utils.serialisation import to_json
 
-State = dict[str, Tensor]
+Learners = str | LearnerFactory | Sequence[str | LearnerFactory]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LearnerSpec:
-    """A learner factory with all its arguments."""
+    """A learner's class or factory function, with the arguments to call it with."""
 
     factory: LearnerFactory
     arguments: dict[str, Any]
 
     def __post_init__(self) -> None:
-        if not self.built_in:
-            return
-        for name, value in self.arguments.items():
+        for name, value in self.arguments.items() if self.built_in else ():
             if isinstance(value, tuple | range) or hasattr(value, "tolist"):
                 value = self.arguments[name] = json.loads(to_json(value))  # As a file will hold it.
             if isinstance(value, int):
                 check_limit(name, value, MAX_DEPTH if name == "depth" else MAX_LEARNER_SIZE)
 
     @classmethod
-    def of(cls, learner: str | LearnerFactory, /, **arguments: Any) -> "LearnerSpec":
-        """From a built-in's name, a factory, or a `functools.partial` of one."""
+    def of(cls, learner: Any, /, **arguments: Any) -> "LearnerSpec":
+        """Describe a built-in learner's name, a factory, or a `functools.partial` of one."""
+        if isinstance(learner, LearnerSpec):
+            return learner
         if isinstance(learner, str):
             if learner not in LEARNERS:
                 raise ValueError(
@@ -55,9 +55,14 @@ class LearnerSpec:
         return cls(learner, arguments)
 
     def sized(self, example: Tensor, out_features: int) -> "LearnerSpec":
-        """With the sizes for inputs like `example`."""
+        """Return the spec with `out_features`, and with the `in_features` of `example` inputs."""
         sizes = {"in_features": example.shape[-1], "out_features": out_features}
         return LearnerSpec(self.factory, self.arguments | sizes)
+
+    @property
+    def own_arguments(self) -> dict[str, Any]:
+        """The arguments other than the two sizes, which a fit supplies."""
+        return {k: v for k, v in self.arguments.items() if k not in ("in_features", "out_features")}
 
     @property
     def built_in(self) -> bool:
@@ -65,28 +70,25 @@ class LearnerSpec:
 
     @property
     def name(self) -> str:
-        built_in = [name for name, factory in LEARNERS.items() if factory is self.factory]
         own_name = getattr(self.factory, "__qualname__", type(self.factory).__qualname__)
-        return built_in[0] if built_in else own_name
+        return next((name for name in LEARNERS if LEARNERS[name] is self.factory), own_name)
 
-    def build(self, example: Tensor | None = None) -> nn.Module:
-        """A new learner on the CPU. `example` inputs give lazy layers their size."""
-        with torch.device("cpu"):
-            try:
+    def build(self) -> nn.Module:
+        """Return a new learner on the CPU."""
+        try:
+            with torch.device("cpu"):
                 learner = self.factory(**self.arguments)
-            except TypeError as error:
-                raise TypeError(
-                    f"learner {self.name} cannot be made from {self.arguments}: {error}"
-                ) from error
-            if not isinstance(learner, nn.Module):
-                raise TypeError(f"learner must make an nn.Module, got {type(learner).__name__}")
-            if example is not None:
-                self._run(learner, example)
-            # A factory may hand out the same layers twice, such as a pretrained backbone.
-            return copy.deepcopy(learner)
+        except TypeError as error:
+            raise TypeError(
+                f"learner {self.name} cannot be made from {self.arguments}: {error}"
+            ) from error
+        if not isinstance(learner, nn.Module):
+            raise TypeError(f"learner must make an nn.Module, got {type(learner).__name__}")
+        # A factory may hand out the same layers twice, such as a pretrained backbone.
+        return copy.deepcopy(learner)
 
     def restore(self, state: State) -> nn.Module:
-        """The frozen learner with these weights."""
+        """Return a frozen learner with these weights."""
         if self.built_in:
             self._check_sizes(state)
         with torch.random.fork_rng(devices=[]):
@@ -97,30 +99,18 @@ class LearnerSpec:
             raise ValueError(f"the weights do not fit learner {self.name}: {error}") from error
         return learner.eval().requires_grad_(False)
 
-    def check(self, example: Tensor) -> None:
-        """Refuse a learner that could not be trained, or restored from its weights."""
-        learner = self.build(example)
-        trainable = any(parameter.requires_grad for parameter in learner.parameters())
-        if not trainable and not fits_itself(learner):
-            raise ValueError(f"learner {self.name} has no parameters to train")
-        output = self._run(learner, example)
-        restored = self._run(self.restore(learner.state_dict()), example)
-        if not torch.allclose(output, restored, atol=1e-6, equal_nan=True):
-            raise ValueError(
-                f"learner {self.name} gives other outputs once restored from its state_dict: "
-                "register its random tensors as buffers, and make it deterministic in eval mode"
-            )
-
     def config(self) -> dict[str, Any]:
-        """As JSON values. Arguments such as tuples are Python literals, and code is only named."""
+        """Return JSON values. Arguments such as tuples become literals, and code is only named."""
         arguments = self.arguments
         if self.built_in:  # Its defaults are saved too, so that later releases may change them.
             bound = inspect.signature(self.factory).bind(**arguments)
             bound.apply_defaults()
             arguments = bound.arguments
-        plain = plain_values(arguments)
+        plain = json_values(arguments)
         others = {name: value for name, value in arguments.items() if name not in plain}
-        literals = {name: repr(value) for name, value in others.items() if _is_literal(value)}
+        literals = {
+            k: repr(v) for k, v in others.items() if _round_trips(v, repr, ast.literal_eval)
+        }
         return {
             "name": self.name,
             "built_in": self.built_in,
@@ -129,26 +119,8 @@ class LearnerSpec:
             "unsaved_arguments": sorted(others.keys() - literals.keys()),
         }
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any], learner: LearnerFactory | None) -> "LearnerSpec":
-        """The inverse of `config`. A name is looked up among the built-ins, never imported."""
-        name = config["name"]
-        if learner is None and not config["built_in"]:
-            raise ValueError(
-                f"this model has a custom learner: open it with load(path, learner={name}), or "
-                "give a command its class path in --learner"
-            )
-        given = cls.of(learner or name)
-        if missing := [key for key in config["unsaved_arguments"] if key not in given.arguments]:
-            raise ValueError(
-                f"the learner's arguments {missing} could not be saved: "
-                f"pass learner=functools.partial({name}, {missing[0]}=...)"
-            )
-        literals = {k: ast.literal_eval(v) for k, v in config.get("literal_arguments", {}).items()}
-        return cls(given.factory, given.arguments | config["arguments"] | literals)
-
     def _check_sizes(self, state: State) -> None:
-        """Before any memory is taken, since a model file may declare any size."""
+        """Compare shapes before taking any memory, since a model file may declare any size."""
         with torch.device("meta"):
             needed = self.factory(**self.arguments).state_dict()
         for name, tensor in needed.items():
@@ -158,65 +130,59 @@ class LearnerSpec:
                     f"which needs {name} of shape {list(tensor.shape)}"
                 )
 
-    def _run(self, learner: nn.Module, example: Tensor) -> Tensor:
-        try:
-            with evaluating(learner):
-                output = learner(example)
-        except (RuntimeError, IndexError) as error:
+
+def as_specs(learner: Any, learner_args: Any = None) -> list[LearnerSpec]:
+    """Describe one learner with a dict of arguments, or a list of learners with a list of dicts."""
+    learners = learner if isinstance(learner, list | tuple) else [learner]
+    arguments = learner_args or [None] * len(learners)
+    arguments = arguments if isinstance(arguments, list | tuple) else [arguments]
+    if not learners or len(arguments) != len(learners):
+        raise ValueError(
+            "learner must list at least one learner, and learner_args a dict for each: "
+            f"got {len(learners)} and {len(arguments)}"
+        )
+    return [LearnerSpec.of(one, **own or {}) for one, own in zip(learners, arguments, strict=True)]
+
+
+def saved_specs(configs: list[dict[str, Any]], learner: Learners | None) -> list[LearnerSpec]:
+    """Undo `LearnerSpec.config` for each learner of a model file.
+
+    No name in the file is imported. The caller supplies custom classes in `learner`. They are
+    matched by name, or else in order.
+    """
+    supplied = [spec for spec in (as_specs(learner) if learner else []) if not spec.built_in]
+    specs = []
+    for config in configs:
+        name = config["name"]
+        if config["built_in"]:
+            given = LearnerSpec.of(name)
+        elif supplied:
+            given = next((spec for spec in supplied if spec.name == name), supplied[0])
+            supplied.remove(given)
+        else:
+            names = ", ".join(config["name"] for config in configs if not config["built_in"])
             raise ValueError(
-                f"learner {self.name} fails on {example.dtype} inputs of shape "
-                f"{list(example.shape)}: {error}"
-            ) from error
-        expected = [len(example), self.arguments["out_features"]]
-        found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        has_branches = isinstance(output, Tensor) and output.ndim == 3
-        if (found[::2] if has_branches else found) != expected:
-            raise ValueError(
-                f"learner {self.name} must return [batch, out_features] = {expected}, got {found}"
+                "this model has a custom learner: open it with load(path, learner="
+                f"{names if len(configs) == 1 else f'[{names}]'}), or give a command its class "
+                "path in --learner"
             )
-        return output
+        if missing := [key for key in config["unsaved_arguments"] if key not in given.arguments]:
+            raise ValueError(
+                f"the learner's arguments {missing} could not be saved: "
+                f"pass learner=functools.partial({name}, {missing[0]}=...)"
+            )
+        literals = {k: ast.literal_eval(v) for k, v in config["literal_arguments"].items()}
+        specs.append(LearnerSpec(given.factory, given.arguments | config["arguments"] | literals))
+    return specs
 
 
-def fits_itself(learner: nn.Module) -> bool:
-    """Whether it has `fit_weighted(x, y, weights)`, and so needs no gradient descent."""
-    return hasattr(learner, "fit_weighted")
+def json_values(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that come back from JSON unchanged."""
+    return {k: v for k, v in arguments.items() if _round_trips(v, to_json, json.loads)}
 
 
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients. Afterwards each layer is back in the mode that it had."""
-    modes = {layer: layer.training for layer in module.modules()}
-    module.eval()
+def _round_trips(value: Any, write: Callable[[Any], str], read: Callable[[str], Any]) -> bool:
     try:
-        with torch.no_grad():
-            yield
-    finally:
-        for layer, training in modes.items():
-            layer.training = training
-
-
-def snapshot(module: nn.Module) -> State:
-    """The module's weights, each in its own memory on the CPU."""
-    return {
-        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in module.state_dict().items()
-    }
-
-
-def plain_values(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that come back from JSON unchanged."""
-    return {key: value for key, value in arguments.items() if _survives_json(value)}
-
-
-def _is_literal(value: Any) -> bool:
-    try:
-        return bool(ast.literal_eval(repr(value)) == value)
-    except (SyntaxError, ValueError):
-        return False
-
-
-def _survives_json(value: Any) -> bool:
-    try:
-        return bool(json.loads(to_json(value)) == value)
-    except (TypeError, ValueError):
+        return bool(read(write(value)) == value)
+    except (SyntaxError, TypeError, ValueError):
         return False

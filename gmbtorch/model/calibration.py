@@ -1,4 +1,4 @@
-"""Calibration: one number, fitted on held-out rows, that sharpens or widens every density."""
+"""Calibration: one number, the sharpness, that narrows or widens every predicted density."""
 
 import math
 
@@ -9,21 +9,21 @@ from torch import Tensor
 from gmbtorch.targets import Target
 
 _BOUNDS = math.log(1 / 4), math.log(2)
-# The belief that no change is needed counts as much as this many rows.
+# The sharpness is shrunk towards 1, as if this many more rows had shown that it is 1.
 _PRIOR_ROWS = 10
 
 Sharpness = float | list[float]  # For series, one for each step of the horizon.
 
 
 def fit_calibration(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> Sharpness:
-    """`fit_sharpness`, for each of an input's rows on its own."""
+    """Return the best sharpness for out-of-fold `points`; for series, one for each step."""
     n = target.rows_per_input
     fitted = [fit_sharpness(target, points[k::n], y[k::n], weights[k::n]) for k in range(n)]
     return fitted if n > 1 else fitted[0]
 
 
 def sharpen(target: Target, points: Tensor, sharpness: Sharpness) -> Tensor:
-    """`points` `[n, d]`, calibrated."""
+    """Return `points` `[n, d]` at this sharpness."""
     if not isinstance(sharpness, list):
         return target.sharpen(points, sharpness)
     by_step = torch.tensor(sharpness, dtype=torch.float64, device=points.device)[:, None]
@@ -31,10 +31,7 @@ def sharpen(target: Target, points: Tensor, sharpness: Sharpness) -> Tensor:
 
 
 def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> float:
-    """The sharpness at which `points` `[n, d]` fit `y` best.
-
-    It is drawn towards 1 where the rows, with their `weights` `[n]`, are few.
-    """
+    """Return the sharpness at which `points` `[n, d]` fit `y` best, under the `weights` `[n]`."""
     if not (target.is_density and weights.any() and points.isfinite().all()):
         return 1.0
     truth, weights = target.encode(y).double(), weights / weights.sum()
@@ -58,13 +55,13 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
 
 
 def calibrated_scores(
-    target: Target, points: Tensor, y: Tensor, weights: Tensor, most_rows: int = 20_000
+    target: Target, points: Tensor, y: Tensor, weights: Tensor, max_rows: int = 20_000
 ) -> Tensor:
-    """The target's default score `[n]` at the best sharpness for `most_rows` of the rows.
+    """Return the target's default score `[n]` after calibrating on at most `max_rows` rows.
 
-    Overconfidence sets in long before a network stops learning, and calibration removes it. So
-    choices between networks are made on what would remain.
+    A network becomes overconfident long before it stops learning, and calibration removes the
+    overconfidence. So networks are compared by the score that they would have once calibrated.
     """
-    rows = torch.linspace(0, len(y) - 1, min(len(y), most_rows), device=y.device).round().long()
+    rows = torch.linspace(0, len(y) - 1, min(len(y), max_rows), device=y.device).round().long()
     sharpened = target.sharpen(points, fit_sharpness(target, points[rows], y[rows], weights[rows]))
     return target.score(target.scores[0], sharpened, y)

@@ -1,4 +1,4 @@
-"""The trained model."""
+"""The trained ensemble, as a torch module."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -7,17 +7,18 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from gmbtorch.learners import LearnerFactory
 from gmbtorch.maths.certificate import Certificate
 from gmbtorch.maths.geometry import Geometry, get_geometry
 from gmbtorch.maths.median import GeometricMedian
 from gmbtorch.maths.radii import disagreement_radius, shift_radius
-from gmbtorch.members.spec import LearnerSpec, State, snapshot
+from gmbtorch.members.member import Member
+from gmbtorch.members.packing import pack_members, unpack_members
+from gmbtorch.members.spec import Learners, LearnerSpec, saved_specs
 from gmbtorch.model.calibration import Sharpness, sharpen
 from gmbtorch.model.storage import write_model
-from gmbtorch.targets import TARGETS, Target
+from gmbtorch.targets.base import TARGETS, Target
 from gmbtorch.utils.files import PathLike
-from gmbtorch.utils.limits import MAX_ROUNDS, check_limit
+from gmbtorch.utils.modules import State
 
 _CHUNK_ROWS = 1024
 
@@ -26,10 +27,11 @@ class BoostedEnsemble(nn.Module):
     """Frozen members, joined by their weighted geometric median.
 
     Attributes:
-        members: The T learners. They stay in eval mode.
-        votes: `[T]`, summing to 1.
-        target: The head that turns a learner's output into a point.
-        alpha: The share of the vote that boosting aimed to put on the truth.
+        members: The T members. They stay in eval mode, and may be of different learners.
+        votes: `[T]`, their weights in the median, which sum to 1.
+        learners: The learners that the fit was given, whether or not each gave a member.
+        target: Turns a learner's output into a point, and a point into a forecast.
+        alpha: The share of the vote that boosting aimed to put near the truth.
         sharpness: The calibration that follows the median. 1 leaves the median as it is. Series
             have one for each step of the horizon.
         certificate: What is proven about the boosted rows, if anything.
@@ -39,31 +41,30 @@ class BoostedEnsemble(nn.Module):
 
     def __init__(
         self,
-        blueprint: LearnerSpec,
-        states: Sequence[State],
+        members: Sequence[Member],
         votes: Tensor,
+        learners: Sequence[LearnerSpec],
         target: Target,
         geometry: str,
         alpha: float,
+        sharpness: Sharpness = 1.0,
     ) -> None:
         super().__init__()
-        self.blueprint = blueprint
-        self.members = nn.ModuleList(blueprint.restore(state) for state in states)
+        self.members: Any = nn.ModuleList(members)
         self.register_buffer("votes", votes.clone())
-        self.target = target
-        self.median = GeometricMedian(geometry)
-        self.alpha = alpha
-        self.sharpness: Sharpness = 1.0
+        self.learners, self.target, self.median = learners, target, GeometricMedian(geometry)
+        self.alpha, self.sharpness = alpha, sharpness
         self.certificate: Certificate | None = None
         self.eval()
 
     @property
     def geometry(self) -> Geometry:
+        """The divergence and the median that the ensemble uses."""
         return get_geometry(self.median.geometry)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
-        """The calibrated median of the members' points: `[batch, ...]` -> `[batch, d]`.
+        """Return the calibrated median of the members' points: `[batch, ...]` -> `[batch, d]`.
 
         For series, each input gives a row for each step: `[batch * horizon, d]`.
         """
@@ -72,99 +73,82 @@ class BoostedEnsemble(nn.Module):
         return torch.cat([self.calibrate(median) for median in medians])
 
     def calibrate(self, points: Tensor) -> Tensor:
-        """Points `[batch, d]` at the ensemble's `sharpness`."""
+        """Return `points` `[batch, d]` at the ensemble's `sharpness`."""
         if self.sharpness == 1:
             return points
         return self.geometry.floored(sharpen(self.target, points, self.sharpness))
 
     @torch.no_grad()
     def member_points(self, x: Tensor) -> Tensor:
-        """Each member's point: `[batch, ...]` -> `[batch, T, d]`."""
-        points = self.target.member_points(torch.cat([member(x) for member in self.members]))
-        by_member = len(self.members), len(x) * self.target.rows_per_input
-        return self.geometry.floored(points).unflatten(0, by_member).transpose(0, 1).contiguous()
+        """Return each member's point: `[batch, ...]` -> `[batch, T, d]`."""
+        points = [member(x, self.target) for member in self.members]
+        return self.geometry.floored(torch.stack(points, dim=1))
 
     def prefix(self, n_members: int) -> "BoostedEnsemble":
-        """The first members alone, with the same calibration and no certificate."""
+        """Return the first members alone, with the same calibration and no certificate."""
         if not 1 <= n_members <= len(self.members):
             raise ValueError(f"n_members must be from 1 to {len(self.members)}, got {n_members}")
         votes = self.votes[:n_members] / self.votes[:n_members].sum()
-        first = BoostedEnsemble(
-            self.blueprint, [], votes, self.target, self.median.geometry, self.alpha
-        )
-        first.members, first.sharpness = nn.ModuleList(self.members[:n_members]), self.sharpness
-        return first
-
-    def get_extra_state(self) -> Tensor:
-        """The calibration is part of the `state_dict`."""
-        return torch.tensor(self.sharpness, dtype=torch.float64, device="cpu")
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.sharpness = state.tolist()
+        shared = self.learners, self.target, self.median.geometry, self.alpha, self.sharpness
+        return BoostedEnsemble(self.members[:n_members], votes, *shared)
 
     def disagreement(self, x: Tensor) -> Tensor:
-        """`[batch]`: the radius around the median that holds over `1 - alpha` of the vote."""
+        """Return the radius `[batch]` around the median that holds over `1 - alpha` of the vote."""
         return disagreement_radius(self._distances(x), self.votes, self.alpha)
 
     def shift(self, x: Tensor, gamma: float) -> Tensor:
-        """`[batch]`: how far the median could move if `gamma / 2` of the vote went anywhere."""
+        """Return how far `[batch]` the median could move if `gamma / 2` of the vote did."""
         metric, d = self.geometry.metric, self.target.d
         bound = shift_radius(self._distances(x), self.votes, gamma, metric, d)
         return bound.clamp_max(get_geometry(metric).diameter(d))
 
     def train(self, mode: bool = True) -> Self:
-        """Stay in eval mode: a parent's `train()` must not wake the members' dropout."""
+        """Stay in eval mode, so that a parent's `train()` does not turn on the members' dropout."""
         return super().train(False)
+
+    def get_extra_state(self) -> Tensor:
+        """Put the calibration in the `state_dict`."""
+        return torch.tensor(self.sharpness, dtype=torch.float64, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.sharpness = state.tolist()
 
     def save(self, path: PathLike) -> None:
         """Write `model.safetensors` into the folder `path`, replacing any that is there."""
         write_model(path, *self.to_saved())
 
     def to_saved(self) -> tuple[State, dict[str, Any]]:
-        """The model file's tensors and document."""
+        """Return the model file's tensors and JSON document."""
+        tensors, members = pack_members(self.members, self.learners)
         description = {
-            "learner": self.blueprint.config(),
+            "learners": [spec.config() for spec in self.learners],
+            "members": members,
             "target": {"kind": self.target.kind, "arguments": self.target.config()},
             "geometry": self.median.geometry,
             "alpha": self.alpha,
             "sharpness": self.sharpness,
             "certificate": self.certificate and asdict(self.certificate),
         }
-        tensors = snapshot(self)
-        del tensors["_extra_state"]  # The description has it.
-        return tensors, {"ensemble": description}
+        return tensors | {"votes": self.votes.cpu()}, {"ensemble": description}
 
     @classmethod
-    def from_saved(
-        cls, tensors: State, description: dict[str, Any], learner: LearnerFactory | None
-    ) -> Self:
-        """The inverse of `save`."""
-        kind = description["target"]["kind"]
-        target = TARGETS[kind](**description["target"]["arguments"])
-        states = _member_states(tensors)
-        blueprint = LearnerSpec.from_config(description["learner"], learner)
-        geometry, alpha = description["geometry"], description["alpha"]
-        ensemble = cls(blueprint, states, tensors["votes"], target, geometry, alpha)
-        ensemble.sharpness = description["sharpness"]
-        ensemble.certificate = description["certificate"] and Certificate(
-            **description["certificate"]
-        )
+    def from_saved(cls, tensors: State, saved: dict[str, Any], learner: Learners | None) -> Self:
+        """Undo `to_saved`, given the document's "ensemble" and any custom learners."""
+        if (kind := saved["target"]["kind"]) not in TARGETS:
+            raise ValueError(
+                f"the model's target is of the kind {kind!r}: import the module that defines it "
+                "before loading. If there is none, the file is damaged"
+            )
+        target = TARGETS[kind](**saved["target"]["arguments"])
+        learners = saved_specs(saved["learners"], learner)
+        members = unpack_members(tensors, saved["members"], learners)
+        settings = (saved[name] for name in ("geometry", "alpha", "sharpness"))
+        ensemble = cls(members, tensors["votes"].view(len(members)), learners, target, *settings)
+        ensemble.certificate = saved["certificate"] and Certificate(**saved["certificate"])
         return ensemble
 
     def _distances(self, x: Tensor) -> Tensor:
-        """From the median to each member, `[batch, T]`, in the metric that the median minimises."""
+        """Return each member's distance `[batch, T]` from the median, in the median's metric."""
         members = self.member_points(x)
-        median = self.median(members, self.votes)
-        return get_geometry(self.geometry.metric).divergence(
-            members.double(), median.double()[:, None]
-        )
-
-
-def _member_states(tensors: State) -> list[State]:
-    check_limit("the number of members", len(tensors["votes"]), MAX_ROUNDS)
-    states: list[State] = [{} for _ in range(len(tensors["votes"]))]
-    for key, tensor in tensors.items():
-        if key.startswith("members."):
-            _, member, name = key.split(".", 2)
-            states[int(member)][name] = tensor
-    return states
+        median = self.median(members, self.votes).double()
+        return get_geometry(self.geometry.metric).divergence(members.double(), median[:, None])

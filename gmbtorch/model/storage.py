@@ -12,17 +12,18 @@ from torch import Tensor
 from gmbtorch.utils.files import PathLike, atomic_write
 from gmbtorch.utils.serialisation import to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"
 
 
 def model_file(path: PathLike) -> Path:
-    """`path` if it names a safetensors file, else the model file in that folder."""
+    """Return `path` if it names a safetensors file, and else the model file in that folder."""
     path = Path(path).expanduser()
     return path if path.suffix == ".safetensors" else path / MODEL_FILE
 
 
 def write_model(path: PathLike, tensors: dict[str, Tensor], document: dict[str, Any]) -> None:
+    """Write the file atomically, with the format version and a checksum in the `document`."""
     document = {"format_version": FORMAT_VERSION, **document}
     text = to_json(document | {"checksum": _checksum(tensors, json.loads(to_json(document)))})
     with atomic_write(model_file(path)) as scratch:
@@ -30,6 +31,7 @@ def write_model(path: PathLike, tensors: dict[str, Tensor], document: dict[str, 
 
 
 def read_model(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors and the document as they were written, in any format version."""
     file = model_file(path)
     if not file.is_file():
         raise FileNotFoundError(f"no saved model at {file}")
@@ -42,7 +44,7 @@ def read_model(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise ValueError(f"{file} is not a gmbtorch model: it lacks {error}") from error
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{file} is damaged or not a model: {error}") from error
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"{file} has format version {version}, but this gmbtorch reads up to "
             f"{FORMAT_VERSION}: upgrade gmbtorch"

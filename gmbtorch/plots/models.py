@@ -18,7 +18,7 @@ _PROGRESS = {
 
 @styled
 def progress(model: BoostedEstimator) -> Figure:
-    """The main figures of `history_`, by round."""
+    """Plot the main columns of the model's `history_` by round."""
     history = model.history_.set_index("round")[list(_PROGRESS)].dropna(axis=1, how="all")
     figure, all_axes = panels(1, history.shape[1], height=2.6)
     for axes, name in zip(all_axes, history.columns, strict=True):
@@ -31,7 +31,7 @@ def progress(model: BoostedEstimator) -> Figure:
 
 @styled
 def importance(rises: pd.Series) -> Figure:
-    """The greatest of `permutation_importance` or `covariate_importance`."""
+    """Plot the greatest results of `permutation_importance` or `covariate_importance`."""
     top = rises.nlargest(_MAX_BARS)[::-1]
     figure, (axes,) = panels(1, 1, height=0.9 + 0.25 * len(top), width=7)
     axes.barh(range(len(top)), top, color=MODEL, tick_label=[str(name)[:40] for name in top.index])

@@ -26,17 +26,21 @@ def fan_chart(
     n_past: int | None = None,
     truth: Any = None,
 ) -> Figure:
-    """Each series' last values, and its forecast's median and 50%, 80% and 95% intervals.
+    """Plot each series' last values, and its forecast's median and 50%, 80% and 95% intervals.
 
     Args:
-        history, future: As in `predict`.
+        model: A fitted forecaster.
+        history: The series so far, as in `predict`.
+        future: The future covariates, as in `predict`.
         ids: The series to draw; by default the first four.
         n_past: How many past rows to draw; by default three horizons.
         truth: A frame like `history`, whose values within the horizon are drawn too.
     """
     roles = model.encoder_.roles
-    past = model.tidy(history).frame(roles)
-    known = past[:0] if truth is None else model.tidy(truth, "truth").frame(roles)
+    past = model.encoder_.read(history, model.absent).frame(roles)
+    known = past[:0]
+    if truth is not None:
+        known = model.encoder_.read(truth, model.absent, "truth").frame(roles)
     if roles.id not in past.columns:
         shown = {"": (past, known)}
     else:
@@ -65,7 +69,7 @@ def fan_chart(
 
 @styled
 def backtest_calibration(backtest: Backtest) -> Figure:
-    """The share of values below each decile."""
+    """Plot the share of the true values that lie below each predicted decile."""
     y = backtest.forecasts[backtest.model.encoder_.roles.target]
     deciles = backtest.forecasts.loc[y.notna(), [f"q{level}" for level in LEVELS]]
     return quantile_calibration(np.array(LEVELS), deciles.to_numpy(), y.dropna().to_numpy())

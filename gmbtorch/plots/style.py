@@ -34,7 +34,7 @@ def add_legend(figure: Figure) -> None:
 def against_diagonal(
     stated: Any, observed: Any, xlabel: str, ylabel: str, style: str = "o-"
 ) -> Figure:
-    """Points that would lie on the diagonal if the model were right."""
+    """Plot points that would lie on the diagonal if the model were right."""
     figure, (axes,) = panels(1, 1, height=3.8, width=4.6)
     axes.plot(stated, observed, style, color=MODEL, markersize=4)
     axes.axline((0, 0), slope=1, color="0.6", lw=1, ls="--", zorder=0)
@@ -43,7 +43,7 @@ def against_diagonal(
 
 
 def quantile_calibration(levels: Any, quantiles: Any, y: Any) -> Figure:
-    """From `quantiles` `[n, levels]` and `y` `[n]`. A tie may count either way."""
+    """Plot the share of `y` `[n]` below its `quantiles` `[n, levels]`. Ties count either way."""
     below, through = (y[:, None] < quantiles).mean(0), (y[:, None] <= quantiles).mean(0)
     return against_diagonal(
         levels, levels.clip(below, through), "quantile level", "share of values below"

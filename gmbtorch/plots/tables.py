@@ -7,9 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gmbtorch.data.table.inputs import Sample
-from gmbtorch.estimators.classifier import GeoMedClassifier
-from gmbtorch.estimators.regressor import GeoMedRegressor
-from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator, read_sample
 from gmbtorch.plots.style import (
     MODEL,
     TRUTH,
@@ -26,14 +24,14 @@ _INTERVALS, _PANELS = 40, 6
 
 @styled
 def calibration(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
-    """Stated against observed frequencies; for vectors, predicted against true values."""
+    """Plot stated against observed frequencies; for vectors, predicted against true values."""
     rows, target = _some(model, X, y, _MAX_ROWS), model.ensemble_.target
-    if isinstance(model, GeoMedRegressor):
+    points, y = model.predict_points(rows.X), target.read(rows.y)
+    if target.is_ordered:
         levels = np.arange(1, 20) / 20
-        quantiles = model.predict_quantiles(rows.X, levels.tolist())
-        return quantile_calibration(levels, quantiles, model.observed(rows.y).numpy())
-    stated = model.predict_points(rows.X).double().numpy().ravel()
-    truth = target.encode(model.observed(rows.y)).double().numpy().ravel()
+        quantiles = target.decode(points).quantiles(levels)
+        return quantile_calibration(levels, quantiles.numpy(), y.numpy())
+    stated, truth = (tensor.double().numpy().ravel() for tensor in (points, target.encode(y)))
     if not target.is_density:
         return against_diagonal(stated[:_MAX_DOTS], truth[:_MAX_DOTS], "predicted", "true", ".")
     tenths = 10 * stated // stated.max()
@@ -43,16 +41,12 @@ def calibration(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
 
 @styled
 def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
-    """The forecasts for a few random rows."""
-    if isinstance(model, GeoMedRegressor):
+    """Plot the forecasts of a few random rows, with their true values."""
+    if (target := model.ensemble_.target).is_ordered:
         return _intervals(model, _some(model, X, y, _INTERVALS))
-    rows = _some(model, X, y, _PANELS)
-    truth = model.observed(rows.y)
-    if isinstance(model, GeoMedClassifier):
-        names, stated = list(map(str, model.classes_)), model.predict_proba(rows.X)
-        truth = model.ensemble_.target.encode(truth)
-    else:
-        names, stated = model.target_names_, model.predict(rows.X)
+    rows, names = _some(model, X, y, _PANELS), target.column_names(model.target_names_)
+    stated = target.decode(model.predict_points(rows.X))
+    truth = target.decode(target.encode(target.read(rows.y)))
     figure, all_axes = panels(2, _PANELS // 2, height=5)
     places, every = np.arange(len(names)), -(-len(names) // _MAX_NAMES)
     for axes, row, forecast, values in zip(all_axes, rows.X.index, stated, truth, strict=False):
@@ -70,19 +64,20 @@ def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     return figure
 
 
-def _intervals(model: GeoMedRegressor, rows: Sample) -> Figure:
-    quantiles = model.predict_quantiles(rows.X, [0.05, 0.25, 0.5, 0.75, 0.95])
+def _intervals(model: GeoMedEstimator, rows: Sample) -> Figure:
+    target, levels = model.ensemble_.target, [0.05, 0.25, 0.5, 0.75, 0.95]
+    quantiles = target.decode(model.predict_points(rows.X)).quantiles(levels).numpy()
     order, places = quantiles[:, 2].argsort(), np.arange(len(quantiles))
     least, lower, _, upper, most = quantiles[order].T
     figure, (axes,) = panels(1, 1, height=3.6)
     axes.vlines(places, least, most, color=MODEL, alpha=0.3, lw=6, label="90%")
     axes.vlines(places, lower, upper, color=MODEL, alpha=0.7, lw=6, label="50%")
-    axes.plot(places, model.observed(rows.y).numpy()[order], ".", color=TRUTH, label="truth")
+    axes.plot(places, target.read(rows.y).numpy()[order], ".", color=TRUTH, label="truth")
     axes.set(xticks=[], xlabel="rows, in order of their median", ylabel=model.target_names_[0])
     add_legend(figure)
     return figure
 
 
 def _some(model: GeoMedEstimator, X: Any, y: Any, count: int) -> Sample:
-    rows = model.sample(X, y)
+    rows = read_sample(model, X, y)
     return rows.take(np.random.default_rng(0).permutation(len(rows.y))[:count])

@@ -1,110 +1,153 @@
-"""What the engine needs to know about a kind of target."""
+"""The interface that each kind of target implements."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.maths.geometry import Geometry
 
 # No bin or class is ever impossible, so log scores and their gradients stay finite.
 PROBABILITY_FLOOR = 1e-12
 
+# Each subclass that sets a `kind` adds itself, so that a model file can name it.
+TARGETS: dict[str, type["Target"]] = {}
+
 
 class Target(nn.Module, ABC):
-    """Turns both `y` and a learner's raw output into points of one geometry.
+    """Turns both `y` and a learner's raw output into points, which a geometry can compare.
+
+    A subclass sets `kind`, `scores`, `d` and `out_features`, and implements `forward`, `encode`,
+    `score` and `config`. The other attributes and methods have defaults.
 
     Attributes:
-        kind: Its name in a saved model.
-        geometries: Those it can be boosted in, the default first.
+        kind: The name that a saved model knows it by.
         scores: The names that `score` takes, the default first.
-        can_be_exact: Whether a good enough learner could put its point on the truth.
-        is_one_hot: Whether `y` is one value a row, and so a corner of the simplex.
-        is_density: Whether points are probabilities, which `sharpen` can calibrate.
-        atom_share: The share of the rows on the largest point mass, such as zero among claims.
-        d: The points' dimension.
+        d: The dimension of a point.
         out_features: How many numbers a learner must give for each input.
-        rows_per_input: How many rows, each with its own point and weight, those numbers hold.
+        geometries: The geometries that it can be boosted in, the default first.
+        is_density: Whether a point is a probability vector, which `sharpen` can calibrate.
+        is_one_hot: Whether `y` is a single value, whose point is a one-hot vector.
+        is_ordered: Whether a point gives the probabilities of bins on the real line.
+        is_numeric: Whether `y` is a quantity, as opposed to a label.
+        is_text: Whether a file's `y` must be read as text.
+        rows_per_input: How many rows each input has: the horizon for series, and else 1.
+        atom_share: The share of the rows on the largest point mass, such as zero among claims.
     """
 
     kind: ClassVar[str]
-    geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv", "kl")
     scores: ClassVar[tuple[str, ...]]
-    can_be_exact: ClassVar[bool] = True
-    is_one_hot: ClassVar[bool] = False
-    is_density: ClassVar[bool] = True
     d: int
     out_features: int
+    geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv", "kl")
+    is_density = is_numeric = True
+    is_one_hot = is_ordered = is_text = False
     rows_per_input = 1
     atom_share = 0.0
 
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            TARGETS[cls.kind] = cls
+
     @property
     def is_mostly_one_value(self) -> bool:
-        """Whether the other outcomes are rare, which calls for care with their rate."""
+        """Whether all other outcomes are rare, so that their rate is easily distorted."""
         return self.atom_share >= 0.8
 
     @abstractmethod
     def forward(self, raw: Tensor) -> Tensor:
-        """The head: a row's outputs `[..., n]` -> its point `[..., d]`."""
+        """Apply the head, which turns a learner's outputs `[..., n]` into points `[..., d]`."""
 
     @abstractmethod
     def encode(self, y: Tensor) -> Tensor:
-        """The true points `[n, d]`."""
-
-    @abstractmethod
-    def check(self, y: Tensor) -> None:
-        """Raise a ValueError that names the cause unless `y` `[n, ...]` can be encoded."""
+        """Return the true points `[n, d]` of `y` `[n, ...]`."""
 
     @abstractmethod
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
-        """Each row's score `[n]` for the predicted `points` `[n, d]`; lower is better."""
+        """Return each row's score `[n]` for predicted `points` `[n, d]`. Lower is better."""
 
     @abstractmethod
     def config(self) -> dict[str, Any]:
-        """The constructor's arguments, as JSON values."""
+        """Return the constructor's arguments, as JSON values."""
+
+    def decode(self, points: Tensor) -> Any:
+        """Return the forecasts that `points` `[n, d]` stand for; by default `[n, columns]`."""
+        return points.double()
+
+    def read(self, y: pd.DataFrame) -> Tensor:
+        """Return the target columns of a table as the tensor that `encode` takes."""
+        self.check(values := torch.from_numpy(as_matrix(y)))
+        return values
+
+    def check(self, y: Tensor) -> None:
+        """Raise a ValueError that names the cause, unless `y` `[n, ...]` can be encoded."""
+        refuse_rows(~y.isfinite().reshape(len(y), -1).all(-1), y, "y must be finite")
+
+    def column_names(self, target_names: list[str]) -> list[str]:
+        """Return a name for each column that `decode` gives, from the names of the `y` columns."""
+        return target_names
+
+    def tabulate(self, forecast: Any, names: list[str], levels: Sequence[float]) -> pd.DataFrame:
+        """Return a decoded forecast as the predict command writes it.
+
+        Args:
+            forecast: The result of `decode`.
+            names: The names of the `y` columns.
+            levels: The levels of the quantiles to give, if the forecast has quantiles.
+        """
+        return pd.DataFrame(forecast.cpu().numpy(), columns=self.column_names(names))
+
+    def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
+        """Return each row's scores `[n]`, by their headings in a report, which shows their means.
+
+        A score `[n, k]` holds k signed errors. The report shows the mean size of their k means.
+        """
+        return {name: self.score(name, points, y) for name in self.scores}
 
     def branches(self, raw: Tensor) -> Tensor:
-        """A learner's output as the head takes it: `[rows, branches, ...]`."""
+        """Reshape a learner's output to `[rows, branches, n]`, as the head takes it."""
         return raw if raw.ndim == 3 else raw[:, None]
 
-    def member_points(self, raw: Tensor) -> Tensor:
-        """A learner's output as points `[n, d]`: the mean over its branches, if it has any."""
-        points = self(self.branches(raw))
-        return points.mean(1) if points.shape[1] > 1 else points[:, 0]
+    def project(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return the points `[n, d]` of forecasts whose `cdf` maps values `[K]` to `[n, K]`."""
+        raise ValueError(f"a learner with predict_cdf needs outcomes, but this is {self.kind}")
+
+    def for_learner(self, y: Tensor) -> Tensor:
+        """Return `y` as a learner's `fit_weighted` takes it: labels, or the outputs to aim for."""
+        raise ValueError(f"a learner with fit_weighted cannot be fitted to {self.kind}")
+
+    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        """Return the training loss of `points` `[n, branches, d]` under the log surrogate."""
+        return geometry.squared_bound(self.encode(y).to(points.dtype)[:, None], points).mean()
 
     def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
-        """Densities `[n, d]`, made surer by a `sharpness` above 1 and less sure by one below."""
+        """Make densities `[n, d]` narrower if `sharpness` is above 1, and wider if it is below."""
         return points
 
     def calibration_loss(self, points: Tensor, truth: Tensor) -> Tensor:
-        """A quick proper score `[...]` of densities `[..., d]`, which calibration minimises."""
+        """Return the proper score `[...]` of densities `[..., d]` that calibration minimises."""
         return -(truth * points.log()).sum(-1)
 
-    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """What a batch's `points` `[n, branches, d]` train on under the log surrogate."""
-        return geometry.squared_bound(self.encode(y).to(points.dtype)[:, None], points).mean()
-
     def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """How surprising each `y` is `[n]`, for conformal prediction."""
+        """Return how surprising each `y` is `[n]`, for conformal prediction."""
         return geometry.divergence(self.encode(y).double(), points.double())
 
-    def for_learner(self, y: Tensor) -> Tensor:
-        """`y` as a learner's `fit_weighted` takes it: labels, or the raw outputs to aim for."""
-        raise ValueError(f"a learner with fit_weighted cannot be fitted to {self.kind}")
 
-
-def at_least_single(raw: Tensor) -> Tensor:
-    """Mixed precision is for the learner; points are float32 or wider."""
+def at_least_float32(raw: Tensor) -> Tensor:
+    """Widen half-precision outputs, since mixed precision is only for the learner."""
     return raw.float() if raw.element_size() < 4 else raw
 
 
 def floored_softmax(logits: Tensor) -> Tensor:
-    return at_least_single(logits).softmax(-1) + PROBABILITY_FLOOR
+    return at_least_float32(logits).softmax(-1) + PROBABILITY_FLOOR
 
 
 def one_hot(index: Tensor, d: int) -> Tensor:
-    """The simplex's corners `[n, d]` with these numbers `[n]`."""
+    """Return float vectors `[n, d]` that are 1 at `index` `[n]`, and 0 elsewhere."""
     return torch.zeros(len(index), d, device=index.device).scatter_(1, index[:, None], 1.0)
 
 
@@ -115,7 +158,7 @@ def check_vectors(y: Tensor, d: int) -> None:
 
 
 def refuse_rows(bad: Tensor, y: Tensor, rule: str) -> None:
-    """Raise if any of `bad` `[n]` is set, quoting the first such row of `y`."""
+    """Raise if `bad` `[n]` marks any row. The message quotes the first such row of `y`."""
     if bad.any():
         row = int(bad.nonzero()[0])
         raise ValueError(

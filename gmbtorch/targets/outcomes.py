@@ -1,18 +1,21 @@
-"""Outcomes: numbers drawn from an unknown law."""
+"""Outcomes: numbers drawn from an unknown distribution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
+from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.binning import Bounds, even_positions, fit_bins, smoothed_histogram
 from gmbtorch.distributions.bins import Bins
+from gmbtorch.distributions.scores import calibration_gaps, is_inside
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.targets.base import (
     PROBABILITY_FLOOR,
@@ -28,34 +31,38 @@ _MIN_EXPECTED_CRPS = 1e-6  # Below it, a float32 CDF holds only rounding.
 
 
 class Ordered(Target):
-    """A target whose points are probabilities of bins in order.
+    """A target whose points are the probabilities of bins on the real line.
 
     Attributes:
-        gaps: `[d]`, from each bin to the next.
+        gaps: `[d]`, the distance from each bin's mean to the next one's.
     """
 
     scores = ("crps", "log")
-    can_be_exact = False
-    is_one_hot = True
+    is_one_hot = is_ordered = True
     gaps: Tensor
 
+    def tabulate(self, forecast: Any, names: list[str], levels: Sequence[float]) -> pd.DataFrame:
+        values = torch.cat([forecast.mean[..., None], forecast.quantiles(levels)], dim=-1)
+        columns = ["mean", *(f"q{level}" for level in levels)]
+        return pd.DataFrame(values.flatten(0, -2).cpu().numpy(), columns=columns)
+
     def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
-        """Scales the log odds of the CDF, which keeps the median and any point masses."""
+        """Scale the log odds of the CDF, which keeps the median and any point masses."""
         masses = points.double()
         below, above = masses.cumsum(-1)[..., :-1], masses.flip(-1).cumsum(-1).flip(-1)[..., 1:]
         cdf = pad((sharpness * (below / above).log()).sigmoid(), (0, 1), value=1)
         return (pad(cdf, (1, 0)).diff() + PROBABILITY_FLOOR).to(points.dtype)
 
     def calibration_loss(self, points: Tensor, truth: Tensor) -> Tensor:
-        """CRPS up to a factor, with each bin's mass at its mean."""
+        """Return the CRPS up to a factor, taking each bin's mass to be at its mean."""
         errors = (points - truth).cumsum(-1)
         return (errors * errors) @ self.gaps.to(points.dtype)
 
     def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """Cross-entropy, plus the CRPS in units of the CRPS that the forecasts expect to get.
+        """Return the cross-entropy, plus the CRPS divided by the CRPS that the forecasts expect.
 
         The log score alone gives up on the rows that it finds hard, by widening their densities.
-        The unit keeps the two in balance whatever the scale and the noise of `y`. It must not
+        The divisor keeps the two in balance whatever the scale and the noise of `y`. It must not
         depend on `y`: a batch that holds a rare large value would then count for less than one
         without, and the loss would no longer be a proper score.
         """
@@ -68,15 +75,17 @@ class Ordered(Target):
 
 
 class Outcomes(Ordered):
-    """A softmax over bins. `Outcomes.from_values(y)` chooses them.
+    """A number, forecast as a softmax over bins. `Outcomes.from_values(y)` chooses the bins.
 
-    A bin's logit is its log mass over all rows, plus a location-scale kernel, plus a free shape.
-    The kernel is sharp on few rows; the shape, smooth bumps and a term for each point mass, lets
-    many rows give skew and several modes. Both live on the bins' positions, so the learner
-    never meets the scale of `y`.
+    A bin's logit is the sum of three terms. The first is the bin's log mass over all rows. The
+    second is a bell curve whose location and width the learner gives, which a few rows are enough
+    to learn. The third is a free shape, made of smooth bumps and a term for each point mass, with
+    which many rows can give skew and several modes. Both curves are functions of the bins'
+    positions, so the learner never meets the scale of `y`.
 
     Args:
-        edges, tail_scales: As in `Bins`.
+        edges: `[K + 1]`, as in `Bins`.
+        tail_scales: The widths of the two tails, as in `Bins`.
         masses: `[K]`, each bin's mass over all rows.
         positions: `[K]`, each bin's place in [0, 1].
         n_bumps: How many bumps make the free shape.
@@ -126,7 +135,7 @@ class Outcomes(Ordered):
     def from_values(
         cls, y: ArrayLike, n_bins: int = 128, bounds: Bounds = (None, None)
     ) -> "Outcomes":
-        """The target for outcomes like `y` `[n]`, which never leave `bounds`."""
+        """Return the target for outcomes like `y` `[n]`, which never leave `bounds`."""
         values = np.array(y, dtype=np.float64)
         _check_numbers(torch.from_numpy(values))
         bins = fit_bins(values, n_bins, bounds)
@@ -139,7 +148,7 @@ class Outcomes(Ordered):
     def forward(self, raw: Tensor) -> Tensor:
         with torch.autocast(raw.device.type, enabled=False):
             location, sharpness, shape = raw.to(self.shapes.dtype).tensor_split([1, 2], dim=-1)
-            # An output of zero gives a wide kernel, and so nearly the unconditional law.
+            # An output of zero gives a wide kernel, and so nearly the marginal distribution.
             offsets = (self.places - location) * (2 * sharpness - 1.5).clamp_max(10).exp()
             # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
             kernel = offsets.hypot(offsets.new_full((), 2))
@@ -155,18 +164,43 @@ class Outcomes(Ordered):
         bounds = self.bins.edges[[0, -1]].tolist()
         refuse_rows(~self.bins.covers(y.double().cpu()), y, f"y must lie within {bounds}")
 
+    def read(self, y: pd.DataFrame) -> Tensor:
+        """Return `y` `[n]` unchecked, since a new row may lie outside bounds that were inferred."""
+        return torch.from_numpy(as_matrix(y)[:, 0])
+
     def distribution(self, points: Tensor) -> BinnedDistribution:
-        """The laws that the predicted `points` `[..., K]` stand for."""
+        """Return the distributions that the predicted `points` `[..., K]` stand for."""
         return BinnedDistribution(points, self.bins)
 
+    decode = distribution
+
+    def project(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
+        bins = self.bins.to(self.shapes.device)
+        edges = bins.edges[1:-1]
+        # A bin ends just below its upper edge, unless it is a point mass on that edge.
+        ends = edges.where(bins.is_atom[:-1], edges.nextafter(edges.new_tensor(-math.inf)))
+        masses = pad(pad(cdf(ends), (1, 0)), (0, 1), value=1).diff().clamp_min(0)
+        return (masses / masses.sum(-1, keepdim=True)).to(self.shapes.dtype) + PROBABILITY_FLOOR
+
+    def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
+        forecast = self.distribution(points)
+        interval = forecast.interval(0.9)
+        return {
+            "CRPS": forecast.crps(y),
+            "log score": -forecast.log_prob(y),
+            "90% coverage": is_inside(interval, y),
+            "90% width": interval.diff()[:, 0],
+            "calibration error": calibration_gaps(forecast, y),
+        }
+
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
-        law = self.distribution(points)
-        return law.crps(y) if name == "crps" else -law.log_prob(y)
+        forecast = self.distribution(points)
+        return forecast.crps(y) if name == "crps" else -forecast.log_prob(y)
 
     def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
-        """Minus the mass from `y` outwards, on its nearer side, its own point mass included."""
-        law = self.distribution(points)
-        return -law.cdf(y).minimum(1 - law.cdf(y) + law.point_mass(y))
+        """Return minus the smaller of `P(Y <= y)` and `P(Y >= y)`."""
+        forecast = self.distribution(points)
+        return -forecast.cdf(y).minimum(1 - forecast.cdf(y) + forecast.point_mass(y))
 
     def config(self) -> dict[str, Any]:
         # JSON has no infinity.

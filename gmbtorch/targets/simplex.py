@@ -1,14 +1,16 @@
-"""Targets on the simplex itself: distributions, and labels as its corners."""
+"""Targets whose points are plain probability vectors: distributions and class labels."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gmbtorch.maths.divergences import kl
+from gmbtorch.data.table.levels import find_levels
+from gmbtorch.maths.divergences import hellinger, kl, tv, zero_one
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.targets.base import Target, check_vectors, floored_softmax, one_hot, refuse_rows
 from gmbtorch.utils.limits import MAX_CLASSES, check_limit
@@ -30,8 +32,11 @@ class _Softmax(Target):
         return floored_softmax(raw)
 
     def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
-        """Temperature scaling."""
+        """Apply temperature scaling. `sharpness` is the inverse temperature."""
         return floored_softmax(sharpness * points.log())
+
+    def decode(self, points: Tensor) -> Tensor:
+        return points.double() / points.double().sum(-1, keepdim=True)
 
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
         return kl(self.encode(y).double(), points.double())
@@ -43,8 +48,10 @@ class _Softmax(Target):
 class Distributions(_Softmax):
     """Each row's `y` is `n_classes` shares that sum to 1.
 
-    A learner's output, and calibration, work on the ratios to the `typical` shares: by default
-    equal ones. `Distributions.from_values(y)` measures them.
+    Args:
+        n_classes: How many shares a row has.
+        typical: The average shares, which `Distributions.from_values(y)` measures; by default
+            equal ones. The learner gives each share's log ratio to these.
     """
 
     kind = "distributions"
@@ -61,7 +68,7 @@ class Distributions(_Softmax):
 
     @classmethod
     def from_values(cls, y: ArrayLike) -> "Distributions":
-        """The target for shares like `y` `[n, d]`."""
+        """Return the target for shares like `y` `[n, d]`."""
         values = torch.from_numpy(np.array(y, dtype=np.float64))
         cls(values.shape[-1]).check(values)
         return cls(values.shape[-1], (values.mean(0) + _MIN_SHARE).tolist())
@@ -77,6 +84,10 @@ class Distributions(_Softmax):
 
     def encode(self, y: Tensor) -> Tensor:
         return y / y.sum(-1, keepdim=True)
+
+    def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
+        pair = self.encode(y).double(), points.double()
+        return {"KL": kl(*pair), "Hellinger": hellinger(*pair), "TV": tv(*pair)}
 
     def for_learner(self, y: Tensor) -> Tensor:
         return (self.encode(y) + _MIN_SHARE).log() - self.log_typical.to(y.device)
@@ -94,16 +105,42 @@ class Distributions(_Softmax):
 
 
 class Labels(_Softmax):
-    """Each row's `y` is a class, numbered from 0. `classes` may name them."""
+    """Each row's `y` is a class, numbered from 0.
+
+    Args:
+        n_classes: How many classes there are.
+        classes: Their labels in a table; by default their numbers.
+    """
 
     kind = "labels"
     geometries = ("hellinger", "tv", "kl", "vote")
     scores = ("log",)
-    is_one_hot = True
+    is_one_hot, is_numeric = True, False
 
     def __init__(self, n_classes: int, classes: Sequence[Any] | None = None) -> None:
         super().__init__(n_classes)
         self.classes = list(range(n_classes) if classes is None else classes)
+        self.is_text = isinstance(self.classes[0], str)
+
+    def read(self, y: pd.DataFrame) -> Tensor:
+        labels = y.iloc[:, 0]
+        positions = find_levels(labels, self.classes)
+        if unknown := labels[positions < 0].drop_duplicates().tolist():
+            raise ValueError(f"y has classes that the model was not trained on: {unknown[:5]}")
+        return torch.from_numpy(positions)
+
+    def column_names(self, target_names: list[str]) -> list[str]:
+        return [str(label).strip() for label in self.classes]
+
+    def tabulate(self, forecast: Any, names: list[str], levels: Sequence[float]) -> pd.DataFrame:
+        table = super().tabulate(forecast, names, levels).add_prefix("p_")
+        table.insert(0, "label", np.array(self.classes)[table.to_numpy().argmax(axis=1)])
+        return table
+
+    def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
+        # Shares of a vote are not probabilities, so they have no log loss.
+        scores = {} if geometry == "vote" else {"log loss": self.score("log", points, y)}
+        return scores | {"error rate": zero_one(self.encode(y), points)}
 
     def for_learner(self, y: Tensor) -> Tensor:
         return y.long()

@@ -1,4 +1,4 @@
-"""Steps: an outcome for each step of a horizon."""
+"""The target of series: an outcome for each step of the horizon."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from gmbtorch.targets.base import PROBABILITY_FLOOR, floored_softmax, one_hot, r
 from gmbtorch.targets.outcomes import Ordered, Outcomes
 from gmbtorch.utils.limits import MAX_HORIZON, check_limit
 
-_FARTHEST_BIN = math.asinh(50)  # Wild values fall in the tails, and so do not swell the mean.
+_FARTHEST_BIN = math.asinh(50)  # Outliers fall in the tails, and so do not inflate the mean.
 
 
 class Steps(Ordered):
@@ -24,6 +24,7 @@ class Steps(Ordered):
     learner gives `[batch, horizon * n]`: `n` numbers for the first step, then for the next.
 
     Args:
+        horizon: How many steps a window forecasts.
         body: The arguments of the `Outcomes` between the bounds.
         ends: The shares of all rows that lie on the lower and the upper bound.
     """
@@ -51,7 +52,7 @@ class Steps(Ordered):
 
     @classmethod
     def from_values(cls, y: Tensor, horizon: int, n_bins: int) -> "Steps":
-        """The target for rows like `y` `[n]`."""
+        """Return the target for rows like `y` `[n]`."""
         ends = [float((y == end).double().mean()) for end in (-math.inf, math.inf)]
         between = torch.cat([y[y.abs() < _FARTHEST_BIN], y.new_tensor([-1, 1])])
         body = Outcomes.from_values(between.numpy(), n_bins, (-math.inf, math.inf))
@@ -76,8 +77,11 @@ class Steps(Ordered):
     def check(self, y: Tensor) -> None:
         refuse_rows(y.isnan(), y, "y must be a number")
 
-    def split(self, points: Tensor) -> tuple[BinnedDistribution, Tensor]:
-        """From `[windows * horizon, d]`, the laws between the bounds, and those bounds' masses."""
+    def decode(self, points: Tensor) -> tuple[BinnedDistribution, Tensor]:
+        """Return the distributions between the bounds, and the probabilities of the two bounds.
+
+        `points` is `[windows * horizon, d]`. The results have the batch shape `[windows, horizon]`.
+        """
         points = points.unflatten(0, (-1, self.rows_per_input))
         ends = points[..., [0, -1]] * (points.new_tensor(self.ends) > 0)
         return BinnedDistribution(points[..., 1:-1], self.bins), ends

@@ -8,15 +8,19 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gmbtorch.maths.divergences import l2
-from gmbtorch.targets.base import Target, at_least_single, check_vectors
+from gmbtorch.maths.divergences import l1, l2
+from gmbtorch.targets.base import Target, at_least_float32, check_vectors
 
 
 class Vectors(Target):
-    """A linear head. `Vectors.from_values(y)` measures the columns.
+    """Each row's `y` is a vector. `Vectors.from_values(y)` measures its columns.
 
-    A learner gives each column in `spread`s from its `centre`. A point is `y - centre`: in
-    those spreads too if `standardize`, and else in the units of `y`.
+    The learner predicts `(y - centre) / spread`.
+
+    Args:
+        centre: The mean of each column.
+        spread: The standard deviation of each column.
+        standardize: If True, a point is `(y - centre) / spread`. If False, it is `y - centre`.
     """
 
     kind = "vectors"
@@ -37,7 +41,7 @@ class Vectors(Target):
 
     @classmethod
     def from_values(cls, y: ArrayLike, standardize: bool = True) -> "Vectors":
-        """The target for vectors like `y` `[n, d]`."""
+        """Return the target for vectors like `y` `[n, d]`."""
         values = np.array(y, dtype=np.float64)
         check_vectors(torch.from_numpy(values), values.shape[-1])
         deviation = (values - values[0]).std(axis=0)
@@ -45,14 +49,14 @@ class Vectors(Target):
         return cls(values.mean(axis=0).tolist(), spread.tolist(), standardize)
 
     def forward(self, raw: Tensor) -> Tensor:
-        raw = at_least_single(raw)
+        raw = at_least_float32(raw)
         return raw if self.standardize else raw * raw.new_tensor(self.spread)
 
     def encode(self, y: Tensor) -> Tensor:
         return self._offsets(y, self.unit)
 
     def decode(self, points: Tensor) -> Tensor:
-        """Points `[..., d]` in the units of `y`, in float64."""
+        """Return `points` `[..., d]` in the units of `y`, in float64."""
         points = points.double()
         return points * points.new_tensor(self.unit) + points.new_tensor(self.centre)
 
@@ -64,6 +68,9 @@ class Vectors(Target):
 
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
         return l2(self.encode(y), points.double())
+
+    def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
+        return {"l2": self.score("l2", points, y), "l1": l1(self.encode(y), points.double())}
 
     def config(self) -> dict[str, Any]:
         return {"centre": self.centre, "spread": self.spread, "standardize": self.standardize}

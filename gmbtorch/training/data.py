@@ -1,31 +1,48 @@
-"""The data module, and the default sizes of batches and rounds."""
+"""The Lightning data module, which draws each round's batches by the rows' weights."""
 
-from typing import Any, Literal, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 from lightning import LightningDataModule
+from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
-from gmbtorch.training.batches import RoundBatches
-from gmbtorch.training.rows import Rows
+from gmbtorch.boosting.options import Auto
+from gmbtorch.boosting.sizes import default_batch_size, default_steps
+from gmbtorch.data.batches import Batch, draw_batches
+from gmbtorch.data.rows import Rows, as_rows
 from gmbtorch.utils.checks import check_integer
 
 
-def default_batch_size(n_rows: int) -> int:
-    return 128 if n_rows < 2000 else 256 if n_rows < 100_000 else 512
+class RoundLoader:
+    """The batches of one epoch. Lightning keeps this object, so each block redirects it."""
 
+    def __init__(self, rows: Rows, size: int, steps: int) -> None:
+        self._size, self._steps = size, steps
+        self.draw_from(rows, [rows.weights])
 
-def default_steps(n_rows: int) -> int:
-    return round(18 * max(n_rows, 800) ** 0.4)
+    def draw_from(self, rows: Rows, weights: Sequence[Tensor]) -> None:
+        """From the next epoch on, draw a part of each batch by each tensor of `weights` `[n]`."""
+        self._rows, self._weights = rows, weights
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        # As a generator, this only runs at the first batch, after the callback has begun the block.
+        yield from draw_batches(self._rows, self._weights, self._size, self._steps)
 
 
 class BoostingData(LightningDataModule):
-    """The rows to boost, and those that choose how many members to keep.
+    """The rows to boost, and any validation rows.
 
     Args:
-        train_set, val_set: Map-style datasets of `(x, y)`. Without `val_set` every member is kept.
-        batch_size: Rows in a step. "auto" grows with the rows.
+        train_set: A map-style dataset of `(x, y)`.
+        val_set: A dataset that picks how many members to keep. Without one, all are kept.
+        batch_size: The rows in a step. "auto" grows with the number of rows.
         steps_per_round: The most steps that a member trains for. "auto" grows likewise.
-        sample_weight, val_weight: `[n]`, the rows' weights before boosting.
+        sample_weight: `[n]`, the weights of the training rows before boosting.
+        val_weight: `[n]`, the weights of the validation rows.
         num_workers: As in `DataLoader`.
     """
 
@@ -34,34 +51,27 @@ class BoostingData(LightningDataModule):
         train_set: Dataset | Rows,
         val_set: Dataset | Rows | None = None,
         *,
-        batch_size: int | Literal["auto"] = "auto",
-        steps_per_round: int | Literal["auto"] = "auto",
+        batch_size: int | Auto = "auto",
+        steps_per_round: int | Auto = "auto",
         sample_weight: Any = None,
         val_weight: Any = None,
         num_workers: int = 0,
     ) -> None:
         super().__init__()
         n_rows = len(train_set)  # type: ignore[arg-type]
-        if batch_size == "auto":
-            batch_size = default_batch_size(n_rows)
-        if steps_per_round == "auto":
-            steps_per_round = default_steps(n_rows)
-        check_integer("batch_size", batch_size, least=1)
-        check_integer("steps_per_round", steps_per_round, least=1)
-        self.batch_size, self.steps_per_round = int(batch_size), int(steps_per_round)
-
-        def as_rows(dataset: Dataset | Rows, weights: Any) -> Rows:
-            if isinstance(dataset, Rows):
-                return dataset
-            return Rows(dataset, weights, self.batch_size, num_workers)
-
-        self.train = as_rows(train_set, sample_weight)
-        self.val = None if val_set is None else as_rows(val_set, val_weight)
-        self.batches = RoundBatches(self.train, self.batch_size, self.steps_per_round)
+        size = default_batch_size(n_rows) if batch_size == "auto" else batch_size
+        steps = default_steps(n_rows) if steps_per_round == "auto" else steps_per_round
+        check_integer("batch_size", size, least=1)
+        check_integer("steps_per_round", steps, least=1)
+        self.batch_size, self.steps_per_round = int(size), int(steps)
+        reading = self.batch_size, num_workers
+        self.train = as_rows(train_set, sample_weight, *reading)
+        self.val = None if val_set is None else as_rows(val_set, val_weight, *reading)
+        self.loader = RoundLoader(self.train, self.batch_size, self.steps_per_round)
 
     @classmethod
     def from_datamodule(cls, source: LightningDataModule, **options: Any) -> Self:
-        """With the datasets, batch size and workers of its loaders, but not their samplers."""
+        """Take the datasets, batch size and workers of a data module, but not its samplers."""
         source.prepare_data()
         source.setup("fit")
         train = source.train_dataloader()
@@ -74,9 +84,5 @@ class BoostingData(LightningDataModule):
         val_set = source.val_dataloader().dataset if validates else None
         return cls(train.dataset, val_set, **settings | options)
 
-    @property
-    def parts(self) -> list[Rows]:
-        return [self.train, self.val] if self.val else [self.train]
-
-    def train_dataloader(self) -> RoundBatches:
-        return self.batches
+    def train_dataloader(self) -> RoundLoader:
+        return self.loader

@@ -1,4 +1,4 @@
-"""A Lightning run as a library call: no output, no files, no change to global state."""
+"""Run Lightning as a library call, which prints nothing and leaves global state as it was."""
 
 import logging
 import signal

@@ -14,8 +14,9 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}")
 
 
-def check_integer(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
+def check_integer(name: str, value: Any, least: int, also: Collection[Any] = ()) -> None:
+    """Raise unless `value` is an integer of at least `least`, or is in `also`, such as "auto"."""
+    if not (int(value) >= least if isinstance(value, Integral) else value in also):
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}")
 
 

@@ -72,11 +72,9 @@ def test_predict_streams_a_file_and_gives_the_whole_files_result(
     )
     rows.to_csv("rows.csv", index=False, date_format="%d/%m/%Y")
     duckdb.sql("COPY (FROM 'rows.csv') TO 'rows.parquet'")
-    sizes, forecast = [], predict._forecast
+    sizes, encode = [], predict.encoded
     monkeypatch.setattr(saved, "_CHUNK_CELLS", 1)
-    monkeypatch.setattr(
-        predict, "_forecast", lambda m, t, q: sizes.append(len(t)) or forecast(m, t, q)
-    )
+    monkeypatch.setattr(predict, "encoded", lambda m, t: sizes.append(len(t)) or encode(m, t))
     run(predict, f"--model run --data {name} --out forecast.csv.gz --keep id")
     found = pd.read_csv("forecast.csv.gz")
     assert max(sizes) <= 2048

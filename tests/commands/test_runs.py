@@ -126,7 +126,7 @@ def test_a_learner_and_a_logger_are_named_by_their_class_paths():
         run(predict, "--model run --data line.csv --out forecast.csv")
     run(predict, "--model run --data line.csv --out forecast.csv --learner support.Tiny")
     model = gmb.load("run", learner=Tiny)
-    assert model.ensemble_.members[0][0].out_features == 5
+    assert model.ensemble_.members[0].learner[0].out_features == 5
     np.testing.assert_allclose(
         pd.read_csv("forecast.csv")["mean"], model.predict(pd.read_csv("line.csv"))
     )

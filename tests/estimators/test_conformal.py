@@ -18,7 +18,7 @@ def vectors(n, seed):
 
 def counts(n, seed):
     X, y = line(n, seed)
-    return X, y.clip(0, 3).round()
+    return X, (3 * y).clip(0, 9).round()
 
 
 def in_interval(model, X, y):
@@ -55,8 +55,14 @@ def test_coverage_is_nominal_over_200_resamples(kind, draw, covered):
 
 
 def test_point_masses_can_only_raise_the_coverage():
-    model = gmb.GeoMedRegressor(**QUICK).fit(*counts(200, 0)).conformalize(*counts(999, 1))
-    assert 0.8 <= in_interval(model, *counts(999, 1)).mean() < 0.99
+    model = gmb.GeoMedRegressor(**QUICK).fit(*counts(200, 0))
+    model.ensemble_.sharpness = 4.0  # So sure of itself that it needs the conformal rows.
+    assert in_interval(model, *counts(5000, 0)).mean() < 0.78
+    coverages = [
+        in_interval(model.conformalize(*counts(99, seed)), *counts(200, 100 + seed)).mean()
+        for seed in range(1, 51)
+    ]
+    assert 0.8 - 2 * np.std(coverages) / 50**0.5 < np.mean(coverages) < 0.9
 
 
 def test_the_guarantee_is_saved_needs_enough_rows_and_ends_with_a_new_fit(tmp_path):

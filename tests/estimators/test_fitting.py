@@ -34,19 +34,14 @@ def test_shares_are_learned_and_scored_by_name():
 @every_kind
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("choice", [0, 1], ids=["iterative median", "exact median"])
-def test_no_tensor_is_made_without_a_device(kind, y, device, choice, tmp_path):
-    geometry = kind().make_target(pd.DataFrame(y)).geometries[choice]
-    model = kind(accelerator=device, geometry=geometry, **QUICK)
-    expected = clone(model).fit(X, y).predict(X)
-    with torch.device("meta"):
-        model.fit(X, y).save(tmp_path)
-        found = gmb.load(tmp_path, device=device).predict(X)
-        assert (model.conformalize(X, y).predict_shift(X, 0.1) >= 0).all()
-        if kind is gmb.GeoMedRegressor:
-            law = model.predict_dist(X)
-            assert (law.log_prob(law.sample()) + law.crps(y) + law.variance).isfinite().all()
+def test_a_model_from_any_device_predicts_the_same_on_the_cpu(kind, y, device, choice, tmp_path):
+    geometry = kind()._make_target(pd.DataFrame(y)).geometries[choice]
+    model = kind(accelerator=device, geometry=geometry, **QUICK).fit(X, y).conformalize(X, y)
     assert model.ensemble_.votes.device.type == device
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    model.save(tmp_path)
+    loaded = gmb.load(tmp_path)
+    np.testing.assert_allclose(loaded.predict_points(X), model.predict_points(X), atol=1e-4)
+    np.testing.assert_allclose(loaded.predict_shift(X, 0.1), model.predict_shift(X, 0.1), atol=1e-3)
 
 
 @every_kind

@@ -106,10 +106,12 @@ def test_tails_reach_beyond_the_data_unless_bounded():
 
 def test_a_large_offset_shifts_the_forecast_and_a_cast_does_not_round_it():
     X, y = line()
-    shifted = fit(X, y + 1e10)
+    plain, shifted = fit(X, y), fit(X, y + 1e10)
+    assert shifted.score(X, y + 1e10) == pytest.approx(plain.score(X, y), abs=0.01)
+    # Training amplifies rounding, so the forecasts are compared on the same weights.
+    shifted.ensemble_.load_state_dict(plain.ensemble_.state_dict())
     shifted.ensemble_.float()
-    # Training amplifies rounding, so the two agree only as two seeds would.
-    assert abs(shifted.predict(X) - 1e10 - fit(X, y).predict(X)).mean() < 0.15
+    np.testing.assert_allclose(shifted.predict(X) - 1e10, plain.predict(X), atol=1e-3)
 
 
 def test_a_target_over_twelve_orders_of_magnitude():

@@ -1,5 +1,7 @@
 """The choices, first from scripted pilots and then from real ones."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from sklearn.base import clone
 from support import Tiny, line
 
 import gmbtorch as gmb
+from gmbtorch.estimators.config import resolve
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.screening import related
 from gmbtorch.estimators.tuning import Trial, tune
@@ -21,9 +24,10 @@ def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor
     def pilot(options):
         tried.append(options)
         left = floor + unexplained * (tried[0].steps_per_round / options.steps_per_round) ** 2
-        return Trial(options, torch.full([50], float(loss(options.learner_args))), left)
+        return Trial(options, torch.full([50], float(loss(options.learner_args[0]))), left)
 
-    return tune(EstimatorOptions(**given), target, x, pilot, lambda: [7]), tried
+    pilots = SimpleNamespace(run=pilot, related_features=lambda: [7])
+    return resolve(tune(EstimatorOptions(**given), pilots, target, x), target, seed=0), tried
 
 
 @pytest.mark.parametrize("dropout", [0, 0.1, 0.3])
@@ -32,16 +36,16 @@ def test_the_search_finds_the_best_settings(dropout, bandwidth):
     def loss(arguments):
         return abs(arguments["dropout"] - dropout) + abs(arguments.get("bandwidth", 1) - bandwidth)
 
-    options, tried = tuned(loss)
-    assert loss(options.learner_args) == 0
-    assert options.learner_args["embedded"] == [0]
+    config, tried = tuned(loss)
+    assert loss(config.learners[0].arguments) == 0
+    assert config.learners[0].arguments["embedded"] == [0]
     assert len(tried) <= 5
 
 
 @pytest.mark.parametrize("helps", [True, False])
 def test_a_wide_table_is_narrowed_only_if_that_helps(helps):
-    options, _ = tuned(lambda arguments: ("used" in arguments) != helps, x=X.repeat(1, 20))
-    assert options.learner_args.get("used") == ([7] if helps else None)
+    config, _ = tuned(lambda arguments: ("used" in arguments) != helps, x=X.repeat(1, 20))
+    assert config.learners[0].arguments.get("used") == ([7] if helps else None)
 
 
 @pytest.mark.parametrize("kind", ["outcomes", "labels", "vectors"])
@@ -77,10 +81,10 @@ def test_a_gain_within_the_noise_changes_nothing():
     ],
 )
 def test_reweighting_follows_the_noise(target, unexplained, shrinkage, warm, set_aside):
-    options, _ = tuned(unexplained=unexplained, target=target)
-    assert options.resolve(target).shrinkage == shrinkage
-    assert (options.start == "warm") == warm
-    assert options.validation_share(target) == set_aside
+    config, _ = tuned(unexplained=unexplained, target=target)
+    assert config.shrinkage == shrinkage
+    assert (config.start == "warm") == warm
+    assert config.validation_fraction == set_aside
 
 
 def test_faint_noise_is_not_taken_for_none():
@@ -91,9 +95,9 @@ def test_faint_noise_is_not_taken_for_none():
 def test_what_the_user_sets_is_kept_and_not_searched(unexplained):
     arguments = {"dropout": 0.2, "input_dropout": 0, "bandwidth": 2, "n_branches": 3}
     given = {"learning_rate": 1, "weight_decay": 0, "shrinkage": 0, "start": "fresh", "n_rounds": 2}
-    options, tried = tuned(unexplained=unexplained, learner_args=arguments, **given)
-    assert vars(options).items() >= given.items()
-    assert options.learner_args.items() >= arguments.items()
+    config, tried = tuned(unexplained=unexplained, learner_args=arguments, **given)
+    assert vars(config).items() >= given.items()
+    assert config.learners[0].arguments.items() >= arguments.items()
     assert len(tried) == (1 if unexplained == 0.5 else 2)
 
 
@@ -104,7 +108,7 @@ def test_no_pilots_run_where_they_cannot_pay(case):
 
 def test_presets_are_in_order_of_effort():
     presets = [tuned(preset=name)[0] for name in ("fast", "balanced", "best")]
-    fast, balanced, best = (options.n_rounds * options.steps_per_round for options in presets)
+    fast, balanced, best = (config.n_rounds * config.steps_per_round for config in presets)
     assert 2 * fast < balanced < best / 2
 
 

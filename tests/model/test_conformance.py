@@ -40,7 +40,7 @@ def test_the_packages_own_learners_conform_and_the_check_draws_no_random_number(
         (lambda out: out[:, :3], r"must return \[batch, out_features\]"),
         (lambda out: out.detach(), "no gradient"),
         (lambda out: out - out.mean(0), "must not mix rows"),
-        (lambda out: out.squeeze(), "drop the batch axis"),
+        (lambda out: out.squeeze(), r"= \[1, 12\], got \[12\]"),
         (lambda out: out.log(), "not finite"),
         (lambda out: nn.functional.dropout(out), "deterministic in eval mode"),
     ],
@@ -60,5 +60,7 @@ def test_a_frozen_pretrained_part_stays_as_it_was_in_every_member():
 
     model = gmb.GeoMedRegressor(learner=learner, **QUICK).fit(*line())
     for member in model.ensemble_.members:
-        torch.testing.assert_close(member[0].state_dict(), backbone.state_dict(), atol=0, rtol=0)
-        assert 0 < member[1].num_batches_tracked <= 40
+        torch.testing.assert_close(
+            member.learner[0].state_dict(), backbone.state_dict(), atol=0, rtol=0
+        )
+        assert 0 < member.learner[1].num_batches_tracked <= 40

@@ -11,7 +11,7 @@ def test_every_network_learns_with_distinct_branches_and_reloads(network, tmp_pa
     X, y = line()
     model = gmb.GeoMedRegressor(learner=network, learner_args={"n_branches": 3}, **QUICK).fit(X, y)
     assert model.score(*line(seed=1)) > 0.8
-    raw = model.ensemble_.members[0](torch.randn(5, 3))
+    raw = model.ensemble_.members[0].learner(torch.randn(5, 3))
     assert raw.shape[:2] == (5, 3)
     assert not raw[:, 0].allclose(raw[:, 1])
     model.save(tmp_path)

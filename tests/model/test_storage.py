@@ -67,7 +67,7 @@ def test_a_custom_learner_is_passed_by_the_caller(tmp_path):
 
 def test_a_name_in_the_file_is_never_imported(regressor, tmp_path):
     regressor.save(tmp_path)
-    path = rewrite(tmp_path, lambda saved: saved["ensemble"]["learner"].update(name="this.s"))
+    path = rewrite(tmp_path, lambda saved: saved["ensemble"]["learners"][0].update(name="this.s"))
     with pytest.raises(ValueError, match="learner must be one of"):
         gmb.load(path)
     assert "this" not in sys.modules

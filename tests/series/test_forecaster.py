@@ -11,7 +11,9 @@ from support import DEVICES, Interrupt, forecaster, waves
 from torch import nn
 
 import gmbtorch as gmb
-from gmbtorch.training.series import WindowRows, choose_origins
+from gmbtorch.data.batches import draw_batches
+from gmbtorch.data.series.rows import WindowRows
+from gmbtorch.data.splits import Splitter
 
 DECILES = np.arange(1, 10) / 10
 
@@ -87,11 +89,14 @@ def test_a_trend_goes_on_past_the_values_of_training():
 
 
 def test_a_wild_value_in_training_or_in_the_context_does_little_harm():
-    clean, frame = waves(2, 200), waves(2, 200)
+    frame = waves(2, 200)
     frame.loc[[60, 190, 399], "y"] = 1e9, -1e7, 1e7
     found = forecaster(steps_per_round=100).fit(frame).predict(frame)
-    level = clean.groupby("unique_id").y.mean().repeat(7).to_numpy()[:, None]
-    np.testing.assert_allclose(found[["mean", "q0.1", "q0.9"]] / level, 1, atol=0.6)
+    # The season swings by 30% and the noise is 5%, so a flat forecast would fail.
+    clean = waves(2, 200).assign(day=lambda f: f.ds.dt.day_of_week).groupby(["unique_id", "day"]).y
+    truth = clean.mean()[list(zip(found.unique_id, found.ds.dt.day_of_week, strict=True))]
+    np.testing.assert_allclose(found["mean"], truth, rtol=0.1)
+    np.testing.assert_allclose(found[["q0.1", "q0.9"]] / truth.to_numpy()[:, None], 1, atol=0.2)
 
 
 def test_forecasts_follow_a_lasting_shift_that_training_never_saw():
@@ -112,6 +117,10 @@ def test_counts_with_long_runs_of_zeros_stay_counts():
     assert law.point_mass(0)[::2].mean() == pytest.approx(0.81, abs=0.08)
     assert law.mean[::2].mean() == pytest.approx(0.6, abs=0.25)
     assert law.point_mass(0)[1::2].mean() > 0.88
+
+    # Without regularisation, the learner can tell an ended series from a slow one.
+    options = {"weight_decay": 0, "holdout": 0, "n_rounds": 1, "steps_per_round": 400}
+    assert forecaster(**options).fit(frame).predict_dist(frame).mean[1::2].max() < 0.2
 
 
 def test_inferred_bounds_hold_until_a_history_breaks_them():
@@ -155,9 +164,11 @@ def test_a_member_never_trains_on_the_stretch_of_time_that_judges_it():
     class Watch(Callback):
         def on_train_batch_start(self, trainer, module, batch, batch_idx):
             rows, member = module.data.train, trainer.current_epoch
-            days = rows.windowing.ahead(rows.dataset).flatten() % 207
+            days = rows.windowing.ahead(rows.ids).flatten() % 207
             trained[member].update(days[batch[2]].tolist())
-            judged[member] = set(days[rows.rows_of(rows.fold(member // 3, 0.1, 0).inputs)].tolist())
+            judged[member] = set(
+                days[rows.rows_of(Splitter(0).fold(rows, member // 3, 0.1).inputs)].tolist()
+            )
 
     forecaster(n_rounds=4).fit(waves(), callbacks=[Watch()])
     assert (max(trained[0]), min(judged[0]), max(trained[3])) == (179, 180, 199)
@@ -165,19 +176,15 @@ def test_a_member_never_trains_on_the_stretch_of_time_that_judges_it():
 
 
 def test_each_step_of_a_window_has_its_own_weight_and_is_drawn_by_it(daily, monkeypatch):
-    monkeypatch.setattr("gmbtorch.training.series._SHIFTED_SHARE", 0)
-    panel = daily.encoder_(daily.tidy(waves(1, 20)), 7)
-    rows = WindowRows(panel, daily.windowing_, choose_origins(panel, daily.windowing_, 0))
-    batches = gmb.BoostingData(rows, batch_size=19, steps_per_round=300).batches
-    batches.weights = rows.weights * torch.rand(19 * 7)
-    rows.check(daily.ensemble_.target)
+    monkeypatch.setattr("gmbtorch.data.series.rows._SHIFTED_SHARE", 0)
+    panel = daily.encoder_(daily.encoder_.read(waves(1, 20), None), 7)
+    rows = WindowRows.of(panel, daily.windowing_, seed=0)
+    weights = rows.weights * torch.rand(19 * 7)
     drawn = torch.zeros(19 * 7)
-    for _, y, index in batches:
+    for _, y, index in draw_batches(rows, [weights], size=19, steps=300):
         torch.testing.assert_close(y, rows.y[index], atol=1e-4, rtol=0)
         drawn += index.bincount(minlength=19 * 7)
-    np.testing.assert_allclose(
-        drawn / drawn.sum(), batches.weights / batches.weights.sum(), atol=1.5e-3
-    )
+    np.testing.assert_allclose(drawn / drawn.sum(), weights / weights.sum(), atol=1.5e-3)
     assert not drawn[rows.weights == 0].any()
 
 

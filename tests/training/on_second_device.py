@@ -4,43 +4,94 @@ import json
 import pickle
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from second_device import DEVICE, SecondDevice, install
-from support import KINDS, QUICK, forecaster, line, waves
+from support import KINDS, Gaussian, Tiny, line, waves
 
 import gmbtorch as gmb
-from gmbtorch.estimators import fitting
+from gmbtorch.estimators import pilots
 
 X, Y = line()
-TINY = QUICK | {"steps_per_round": 4, "learner_args": {"width": 8, "depth": 1}}
+TINY = {"n_rounds": 3, "steps_per_round": 3, "random_state": 0, "learner_args": {"width": 8}}
+
+
+def on_the_cpu(model):
+    """A copy, by way of a pickle, which refuses any tensor that is left on the device."""
+    assert str(model.ensemble_.votes.device) == DEVICE
+    model.ensemble_.cpu()
+    return pickle.loads(pickle.dumps(model))
+
+
+def a_table(kind):
+    (estimator, y), results = KINDS[kind], []
+    model = estimator(**TINY).fit(X, y)
+    assert "tuning" in model.splits_  # So pilots have run.
+    # The geometries whose medians are exact, with validation rows, and in blocks.
+    options = {"preset": "fast", "geometry": model.ensemble_.target.geometries[1], "block_size": 2}
+    other = (
+        estimator(**TINY | options)
+        .fit(X, y, eval_set=(X, y))
+        .fit(X, y, eval_set=(X, y), more_rounds=1)
+    )
+    model.conformalize(X, y).save("run")
+    for one in (gmb.load("run", device=DEVICE), gmb.load("run")):
+        scores = gmb.assess_table(one, X, y).scores.model
+        gmb.inspection.permutation_importance(one, X, y)
+        results.append([*scores, one.score(X, y), *one.predict_shift(X, 0.1)])
+    np.testing.assert_allclose(*results, atol=1e-4)
+    for one in (model, other):
+        np.testing.assert_allclose(
+            one.predict_points(X), on_the_cpu(one).predict_points(X), atol=1e-5
+        )
+
+
+def series():
+    frame = waves(2, 60)
+    model = gmb.GeoMedForecaster(horizon=3, batch_size=8, **TINY).fit(
+        frame[frame.ds < "2023-02-25"]
+    )
+
+    def results(model):
+        paths = model.sample_paths(frame, 2, random_state=0).to_numpy().ravel()
+        scores = model.backtest(frame, refit=False).scores.model
+        return [*paths, *scores, *model.predict_dist(frame).mean.flatten().tolist()]
+
+    np.testing.assert_allclose(results(model), results(on_the_cpu(model)), rtol=1e-4)
+
+
+def members_of_other_kinds():
+    options = TINY | {"learner_args": None, "surrogate": "hinge"}
+    model = gmb.GeoMedRegressor(learner=[Tiny, Gaussian], **options).fit(X, Y)
+    np.testing.assert_allclose(
+        model.predict_interval(X), on_the_cpu(model).predict_interval(X), atol=1e-4
+    )
+    stumps = gmb.GeoMedClassifier(learner="stump", geometry="vote", n_rounds=3).fit(X, Y > 0)
+    assert stumps.score(X, Y > 0) > 0.8
+
+
+def the_device_as_the_default():
+    with torch.device(DEVICE):
+        table = gmb.GeoMedRegressor(**TINY).fit(X, Y).predict_dist(X)
+        series = gmb.GeoMedForecaster(horizon=3, **TINY).fit(waves(2, 40)).predict(waves(2, 40))
+        assert (table.log_prob(table.sample()) + table.crps(Y) + table.variance).isfinite().all()
+    assert series["mean"].notna().all()
 
 
 def a_diverged_pilot():
-    run, n_runs = fitting.run, iter(range(100))
+    run, n_runs = pilots.run_rounds, iter(range(100))
 
     def diverging_once(*arguments):
         if next(n_runs) == 1:
             raise gmb.NoUsableMemberError
         return run(*arguments)
 
-    fitting.run = diverging_once
-    assert gmb.GeoMedRegressor(**TINY | {"preset": "balanced"}).fit(X, Y).predict(X).shape == (200,)
-
-
-def a_pickle_after_cpu():
-    models = [(kind(**TINY).fit(X, y), X) for kind, y in KINDS.values()]
-    models.append((forecaster(steps_per_round=4).fit(waves(2, 40)), waves(2, 40)))
-    for model, rows in models:
-        assert str(model.ensemble_.votes.device) == DEVICE
-        expected = model.predict(rows)
-        model.ensemble_.cpu()
-        found = pickle.loads(pickle.dumps(model)).predict(rows)
-        np.testing.assert_allclose(
-            *(np.asarray(t)[..., -1].astype(float) for t in (found, expected)), atol=1e-4
-        )
+    pilots.run_rounds = diverging_once
+    assert gmb.GeoMedRegressor(**TINY).fit(X, Y).predict(X).shape == (200,)
 
 
 def the_ablation_benchmark():
@@ -48,18 +99,36 @@ def the_ablation_benchmark():
     from ablation import rivals
 
     rows = pd.DataFrame(X, columns=[*"abc"])
-    for _, model, points in rivals(gmb.GeoMedRegressor(**TINY).fit(rows, Y), rows, Y, rows):
+    default = gmb.GeoMedRegressor(preset="fast", **TINY).fit(rows, Y)
+    for _, model, points in rivals(default, rows, Y, rows):
         assert model.ensemble_.target.distribution(points).mean.numpy().shape == (200,)
 
 
+def mixing_devices_is_noticed():
+    try:
+        torch.ones(2) + torch.ones(2, device=DEVICE)
+    except RuntimeError:
+        return
+    raise AssertionError("the simulated device accepts a CPU tensor")
+
+
+OTHERS = (
+    series,
+    members_of_other_kinds,
+    the_device_as_the_default,
+    a_diverged_pilot,
+    the_ablation_benchmark,
+    mixing_devices_is_noticed,
+)
+CASES = {kind: partial(a_table, kind) for kind in KINDS} | {case.__name__: case for case in OTHERS}
+
 if __name__ == "__main__":
     install()
-    errors = {}
-    for case in (a_diverged_pilot, a_pickle_after_cpu, the_ablation_benchmark):
-        errors[case.__name__] = ""
+    errors = dict.fromkeys(CASES, "")
+    for name, case in CASES.items():
         try:
             with SecondDevice():
                 case()
         except Exception:
-            errors[case.__name__] = traceback.format_exc()
+            errors[name] = traceback.format_exc()
     print(json.dumps(errors))

@@ -10,6 +10,8 @@ import gmbtorch as gmb
 
 HERE = Path(__file__).parent
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
@@ -18,7 +20,7 @@ def runs(tmp_path_factory):
     for stage, status in [("start", -9), ("resume", 0)]:
         done = python(HERE / "two_ranks.py", stage, cwd=folder)
         assert done.returncode == status, done.stderr
-    names = "five", "whole", "resumed", "noisy"
+    names = "five", "whole", "resumed", "noisy", "mixed", "mixed resumed"
     return {name: [torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1)] for name in names}
 
 
@@ -28,7 +30,7 @@ def assert_same(one, other):
         torch.testing.assert_close(one[key], other[key], atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["five", "whole"])
+@pytest.mark.parametrize("name", ["five", "whole", "mixed"])
 def test_the_processes_draw_their_own_batches_and_end_with_one_ensemble(runs, name):
     first, second = runs[name]
     assert_same(first, second)
@@ -59,13 +61,20 @@ def test_the_weights_are_those_of_one_process_scoring_the_same_members(runs):
         log_weights += (gmb.divergences.hellinger(P, points) > record["epsilon"]).double() * record[
             "step"
         ]
-    torch.testing.assert_close(run["weights"], log_weights.softmax(0), atol=1e-12, rtol=0)
+    torch.testing.assert_close(run["theorem weights"], log_weights.softmax(0), atol=1e-12, rtol=0)
 
 
 def test_a_killed_run_resumes_to_the_same_ensemble(runs):
     assert len(runs["resumed"][0]["drawn"]) < len(runs["whole"][0]["drawn"]) / 2
     for resumed in runs["resumed"]:
         assert_same(resumed, runs["whole"][0])
+
+
+def test_blocks_of_different_learners_resume_to_the_same_ensemble(runs):
+    assert [record["learner"] for record in runs["mixed"][0]["history"]] == ["Tiny", "mlp", "Tiny"]
+    assert len(runs["mixed resumed"][0]["drawn"]) < len(runs["mixed"][0]["drawn"]) / 2
+    for resumed in runs["mixed resumed"]:
+        assert_same(resumed, runs["mixed"][0])
 
 
 def test_the_train_command_writes_the_same_one_model_by_itself_and_under_torchrun(tmp_path):

@@ -1,5 +1,6 @@
 """A fit depends on its own data, code and options, and on nothing else around it."""
 
+import itertools
 import os
 import re
 import signal
@@ -21,7 +22,6 @@ from support import QUICK, Interrupt, Tiny, boost, line, python, waves
 from torch import nn
 
 import gmbtorch as gmb
-from gmbtorch.training.validation import Evidence
 
 X, Y = line()
 SMALL = QUICK | {"n_rounds": 2, "steps_per_round": 10}
@@ -70,12 +70,14 @@ def test_the_callback_refuses_the_checkpoint_of_another_learner(tmp_path):
 
 def test_more_rounds_never_repeat_a_member_that_was_pruned(tmp_path, monkeypatch):
     # Each further member scores worse, so only the first three are kept.
-    monkeypatch.setattr(Evidence, "score", lambda _, n_members: float(n_members))
+    scores = itertools.count()
+    monkeypatch.setattr("gmbtorch.boosting.booster.validation_score", lambda *_: next(scores))
     trained = []
 
     class Noting(Callback):
         def on_train_epoch_start(self, trainer, module):
-            if not module.assignment.finished:
+            booster = trainer.callbacks[0].booster
+            if len(booster.history) >= len(booster.earlier.members):
                 trained.append(module.learner[0].weight.sum().item())
 
     options = SMALL | {"n_rounds": 8, "patience": None, "shrinkage": 3.0, "learner": Tiny}
@@ -118,6 +120,7 @@ def test_a_fit_under_slurm_ignores_a_foreign_checkpoint_and_logs(tmp_path, monke
     assert (dict(os.environ), rank_zero_only.rank) == (variables, 1)
 
 
+@pytest.mark.slow
 def test_two_devices_in_a_batch_job_without_srun_are_two_processes(tmp_path):
     arguments = f"{TWO_PROCESSES} --n_rounds 1 --steps_per_round 5 --callbacks"
     noting = '[{"class_path":"support.NoteProcess"}]'
@@ -139,6 +142,7 @@ def wait_until(condition):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc").exists(), reason="reads /proc")
 def test_sigterm_to_the_first_process_ends_the_second_before_they_have_met(tmp_path):
     first = python(*TWO_PROCESSES.split(), cwd=tmp_path, wait=False)

@@ -84,7 +84,7 @@ def test_each_round_starts_with_a_new_optimiser(start):
                 seen.append(module.learner[0].weight.clone())
 
     booster = boost(start=start, extra=[Watch()], n_rounds=2, monitor=None)
-    assert seen[1].equal(booster.ensemble.members[0][0].weight) == (start == "warm")
+    assert seen[1].equal(booster.ensemble.members[0].learner[0].weight) == (start == "warm")
     assert not seen[1].equal(seen[0])
 
 
@@ -119,7 +119,7 @@ def test_members_stay_frozen_inside_a_model_that_trains():
 def test_a_factory_that_reuses_a_module_still_gives_separate_members():
     shared = Tiny(3, 4)
     first, second = boost(learner=lambda **_: shared, n_rounds=2).ensemble.members
-    assert not first[0].weight.equal(second[0].weight)
+    assert not first.learner[0].weight.equal(second.learner[0].weight)
 
 
 def test_a_memory_mapped_dataset_is_only_ever_read_a_batch_at_a_time(tmp_path):
@@ -149,9 +149,9 @@ def test_a_memory_mapped_dataset_is_only_ever_read_a_batch_at_a_time(tmp_path):
 
 
 def test_stored_validation_points_keep_to_their_budget(monkeypatch):
-    monkeypatch.setattr("gmbtorch.training.validation._MAX_STORED_NUMBERS", 500)
+    monkeypatch.setattr("gmbtorch.boosting.booster._MAX_STORED_NUMBERS", 500)
     booster = boost(patience=None)
-    stored = booster.state_dict()["ledger"]["validation_points"]
+    stored = [member.validation_points for member in booster.booster.members]
     assert 400 < sum(points.numel() for points in stored) <= 500
     assert booster.history[-1]["validation_score"] < 0.2
 

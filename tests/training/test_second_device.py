@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from support import python
+from support import KINDS, python
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +18,16 @@ def errors(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "case", ["a_diverged_pilot", "a_pickle_after_cpu", "the_ablation_benchmark"]
+    "case",
+    [
+        *KINDS,
+        "series",
+        "members_of_other_kinds",
+        "the_device_as_the_default",
+        "a_diverged_pilot",
+        "the_ablation_benchmark",
+        "mixing_devices_is_noticed",
+    ],
 )
 def test_devices_are_never_mixed(errors, case):
     assert not errors[case], errors[case]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from lightning import Callback
-from support import boost, line, shares
+from support import Tiny, boost, line, shares
 
 import gmbtorch as gmb
 
@@ -32,7 +32,7 @@ class Watch(Callback):
         self.kill_in_round, self.drawn = kill_in_round, []
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
-        self.drawn.append(batch[2])
+        self.drawn.append(batch.row_numbers)
         module.data.train.dataset.reads = ()
         if trainer.current_epoch + 1 == self.kill_in_round and batch_idx == 3:
             trainer.strategy.barrier()
@@ -45,11 +45,12 @@ class Watch(Callback):
 def run(name, n, batch_size, kill_in_round=None, **options):
     data = gmb.BoostingData(rows(n), batch_size=batch_size, steps_per_round=24)
     watch, trainer = Watch(kill_in_round), {"devices": 2, "strategy": "ddp"}
-    booster = boost(data, extra=[watch], trainer=trainer, n_rounds=3, shrinkage=1, **options)
+    booster = boost(data, extra=[watch], trainer=trainer, shrinkage=1, **{"n_rounds": 3} | options)
     result = {
         "state": booster.ensemble.state_dict(),
         "history": booster.history,
         "weights": booster.row_weights,
+        "theorem weights": booster.booster.weights.log_weights.exp(),
         "certified": booster.ensemble.certificate.rows,
         "drawn": torch.cat(watch.drawn),
         "scored": watch.scored,
@@ -78,11 +79,14 @@ def run_with_sums_that_differ():
 
 
 if __name__ == "__main__":
-    checkpoint = Path("last.ckpt")
+    checkpoint, mixed = Path("last.ckpt"), {"learner": [Tiny, "mlp"], "block_size": 2}
     if sys.argv[1] == "start":
         run("five", 5, 2, random_state=None)
         run("whole", 101, 16)
+        run("mixed", 101, 16, **mixed)
+        run("one block", 101, 16, n_rounds=2, checkpoint="block.ckpt", **mixed)
         run("killed", 101, 16, kill_in_round=3, checkpoint=checkpoint)
     else:
         run("resumed", 101, 16, checkpoint=checkpoint, ckpt_path=checkpoint)
+        run("mixed resumed", 101, 16, ckpt_path="block.ckpt", **mixed)
         run_with_sums_that_differ()

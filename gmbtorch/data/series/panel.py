@@ -1,4 +1,4 @@
-"""Many series, end to end in flat tensors."""
+"""Hold many series end to end in flat tensors, so that windows are cut without a Python loop."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,12 +13,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gmbtorch.data.series import gaps
-from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
+from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series, tidy
 from gmbtorch.data.series.placing import place_rows, refuse_too_many_slots, with_zeros
 from gmbtorch.data.series.time_grid import TimeGrid
 from gmbtorch.data.table.features import NumberEncoder, TableEncoder
+from gmbtorch.data.table.inputs import as_table, with_names_matched
 from gmbtorch.data.table.levels import factorize_levels, find_levels
 from gmbtorch.data.table.markers import mask_markers
+from gmbtorch.utils.checks import check_choice
 
 _ROLES = ("static", "past", "future")
 
@@ -27,15 +29,23 @@ Absent = Literal["zero", "missing"] | None
 
 @dataclass
 class Panel:
-    """S series in N slots: one for each step from a series' first row to `ahead` past its last.
+    """S series, laid end to end in N slots.
+
+    A series has a slot for each step from its first row to one horizon past its last row.
 
     Attributes:
+        ids: `[S]`, or None for a single series without an id.
         values: `[N]`, float64, NaN where unknown.
-        starts, stops: `[S]`, each series' first slot, and the one after its last row.
-        static, past, future: The encoded covariates: `[S, features]` and twice `[N, features]`.
-        calendar: `[len(grid), features]`.
-        shifts: `[S]`, which turn a series' slots into steps of the grid.
-        lags: `[S]`, how far a series' times lag those steps.
+        starts: `[S]`, each series' first slot.
+        stops: `[S]`, the slot after its last row.
+        static: `[S, features]`, the encoded static covariates.
+        past: `[N, features]`, the encoded past covariates.
+        future: `[N, features]`, the encoded future covariates.
+        calendar: `[len(grid), features]`, the calendar features of each step.
+        shifts: `[S]`, what to add to a series' slot to get its position in the `grid`.
+        time_grid: The frequency and the calendar.
+        grid: Every time step that the panel spans.
+        lags: `[S]`, how far a series' times lie after the steps of the grid.
         zone: The frame's time zone.
     """
 
@@ -57,12 +67,12 @@ class Panel:
         return torch.searchsorted(self.starts, slots, right=True) - 1
 
     def known_stops(self) -> Tensor:
-        """`[S]`: the slot after each series' last known value, or its start if it has none."""
+        """Return the slot `[S]` after each series' last known value; without one, its start."""
         counts = self._known_before
         return torch.searchsorted(counts, counts[self.stops]).maximum(self.starts)
 
     def count_known(self, slots: Tensor, steps: int) -> Tensor:
-        """`[n]`: the known values in so many `steps` from each slot on; if negative, before it."""
+        """Count the known values `[n]` within `steps` of each slot. Negative steps look back."""
         series = self.series_at(slots)
         others = (slots + steps).clamp(self.starts[series], self.stops[series])
         return (self._known_before[others] - self._known_before[slots]).abs()
@@ -72,7 +82,7 @@ class Panel:
         return pad((~self.values.isnan()).cumsum(0), (1, 0))
 
     def times(self, slots: Tensor) -> pd.Index:
-        """The times of these slots `[n]`, as the frame would have them."""
+        """Return the times of `slots` `[n]`, written as the user's frame has them."""
         series = self.series_at(slots)
         steps = self.grid[(slots + self.shifts[series]).numpy()]
         return self.time_grid.restore(
@@ -80,14 +90,14 @@ class Panel:
         )
 
     def describe(self, slot: Tensor) -> str:
-        """The series and the time of one slot, for a message."""
+        """Name the series and the time of one slot, for a message."""
         slots = slot.reshape(1)
         return f"{name_series(self.ids, int(self.series_at(slots)))} at {self.times(slots)[0]}"
 
 
 @dataclass
 class PanelEncoder:
-    """Turns long frames into panels, as it learned from the training frame."""
+    """Turns long frames into panels, with the time grid and the encoders of the training frame."""
 
     roles: ColumnRoles
     time_grid: TimeGrid
@@ -97,7 +107,7 @@ class PanelEncoder:
 
     @classmethod
     def fit(cls, rows: SortedFrame, roles: ColumnRoles, freq: str | int | None) -> Self:
-        gaps.refuse_stray_time(rows)  # Before a grid is made for it.
+        """Find the time grid and the covariates' encoders from the training `rows`."""
         # A static value counts once for each row, so that a level of one series is not rare.
         encoders = [
             TableEncoder.fit(mask_markers(rows.table[names], roles.missing_markers))
@@ -109,9 +119,13 @@ class PanelEncoder:
         encoder.remember_missing(roles.missing_markers)
         return encoder
 
+    def read(self, frame: Any, absent: Absent, what: str = "history") -> SortedFrame:
+        """Return a user's frame sorted, checked and completed. Errors call it `what`."""
+        return self.complete(read_series(frame, self.roles, self.time_grid.freq, what), absent)
+
     def complete(self, rows: SortedFrame, absent: Absent) -> SortedFrame:
-        """The rows, checked against the grid, and with any zeros that `absent` stands for."""
-        gaps.refuse_stray_time(rows)
+        """Check the rows against the time grid, and add any zeros that `absent` stands for."""
+        check_choice("absent", absent, [None, "zero", "missing"])
         covariates = rows.table.drop(columns=self.roles.id, errors="ignore")  # Ids may be new.
         for role in _ROLES:
             getattr(self, role).check_levels(covariates)
@@ -129,6 +143,7 @@ class PanelEncoder:
         return rows
 
     def __call__(self, rows: SortedFrame, ahead: int) -> Panel:
+        """Lay the rows out as a panel, with room for `ahead` steps after each series."""
         grid, firsts = self.time_grid.grid(rows.times, ahead), rows.firsts
         ticks, lags, *_ = place_rows(rows, self.time_grid, grid)
         lengths = np.maximum.reduceat(ticks, firsts) - ticks[firsts] + 1
@@ -160,9 +175,10 @@ class PanelEncoder:
             zone,
         )
 
-    def add_future(self, panel: Panel, slots: Tensor, rows: SortedFrame | None) -> None:
-        """Fill in the future covariates of these `slots` `[n]`, from `rows`."""
-        names = self.roles.future
+    def add_future(self, panel: Panel, slots: Tensor, future: Any) -> None:
+        """Fill in the future covariates of the panel's `slots` `[n]`, from the frame `future`."""
+        names, freq = self.roles.future, self.time_grid.freq
+        rows = None if future is None else _tidy(future, self.roles, names, freq, "future")
         found = np.full(len(slots), -1)
         if rows is not None:
             if (rows.ids is None) != (panel.ids is None):
@@ -190,23 +206,23 @@ class PanelEncoder:
 
     @property
     def columns(self) -> dict[str, Any]:
-        """Each covariate's encoder."""
+        """The encoder of each covariate, by name."""
         return self.static.columns | self.past.columns | self.future.columns
 
     def remember_missing(self, markers: Sequence[float]) -> None:
-        """Take these numbers as missing from now on, as they were in training."""
+        """Treat these numbers as missing from now on, as they were treated in training."""
         self.roles.missing_markers = sorted({*self.roles.missing_markers, *markers})
         for role in _ROLES:
             getattr(self, role).remember_missing(markers)
 
     def config(self) -> dict[str, Any]:
         encoders = {role: getattr(self, role).config() for role in _ROLES}
-        return {"layout": asdict(self.roles), "clock": asdict(self.time_grid), **encoders}
+        return {"roles": asdict(self.roles), "time_grid": asdict(self.time_grid), **encoders}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         encoders = [TableEncoder.from_config(config[role]) for role in _ROLES]
-        return cls(ColumnRoles(**config["layout"]), TimeGrid(**config["clock"]), *encoders)
+        return cls(ColumnRoles(**config["roles"]), TimeGrid(**config["time_grid"]), *encoders)
 
     def _static_table(self, rows: SortedFrame) -> pd.DataFrame:
         if not self.roles.static:
@@ -223,3 +239,16 @@ class PanelEncoder:
                 )
             columns[name] = pd.Series(levels).reindex(own).reset_index(drop=True)
         return pd.DataFrame(columns)
+
+
+def read_series(frame: Any, roles: ColumnRoles, freq: str | int | None, what: str) -> SortedFrame:
+    """Return a user's long frame, sorted by series and time. Errors call it `what`."""
+    rows = _tidy(frame, roles, roles.values, freq, what)
+    gaps.refuse_stray_time(rows)  # Before a time grid is made that would have to reach it.
+    return rows
+
+
+def _tidy(
+    frame: Any, roles: ColumnRoles, columns: list[str], freq: str | int | None, what: str
+) -> SortedFrame:
+    return tidy(with_names_matched(as_table(frame, what), roles.names), roles, columns, what, freq)

@@ -1,6 +1,7 @@
-"""Windows of a panel: cut on demand, and scaled from their own past alone."""
+"""Cut windows from a panel. Each is scaled using its own past only, so nothing leaks."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -21,17 +22,21 @@ from gmbtorch.distributions.binning import Bounds
 from gmbtorch.distributions.scaled import Scaling
 from gmbtorch.utils.limits import MAX_CONTEXT, MAX_HORIZON, check_limit
 
+_CHUNK_ROWS, _MAX_CHUNK_WINDOWS = 16_384, 1024
 _FARTHEST_INPUT = 50
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass
 class Windowing:
-    """How to cut a window at an origin, which is the slot of its first forecast.
+    """Cuts windows. A window's origin is the slot of the first value that it forecasts.
 
     Attributes:
+        context: The steps before the origin that a window reads.
+        horizon: The steps that it forecasts.
         season: The steps in the shortest season, or 1.
-        typical: The size of a value, for a past of zeros, which has none of its own.
+        support: The values that the series can take.
+        typical: The median size of a training value. It is the scale of a past that is all zero.
     """
 
     context: int
@@ -55,18 +60,31 @@ class Windowing:
         typical = float(sizes.median()) if len(sizes) else 1.0
         return cls(context, horizon, season, Support.fit(known, bounds), typical)
 
+    @property
+    def chunk_size(self) -> int:
+        """How many windows to forecast at a time, so that memory stays bounded."""
+        return min(_MAX_CHUNK_WINDOWS, _CHUNK_ROWS // self.horizon)
+
+    def chunks(self, panel: Panel, origins: Tensor) -> Iterator[tuple[Tensor, Scaling]]:
+        """Yield the `inputs` of the windows at these `origins`, a chunk at a time."""
+        for part in origins.split(self.chunk_size):
+            yield self.inputs(panel, part, self.past(panel, part))
+
     def past(self, panel: Panel, origins: Tensor) -> Tensor:
-        """`[batch, context]`: the values before each origin, NaN where there are none."""
+        """Return the values `[batch, context]` before each origin. Unknown ones are NaN."""
         slots = origins[:, None] + torch.arange(-self.context, 0, device="cpu")
         starts = panel.starts[panel.series_at(origins), None]
         return panel.values[slots.clamp_min(0)].where(slots >= starts, torch.nan)
 
     def ahead(self, origins: Tensor) -> Tensor:
-        """`[batch, horizon]`: the slots to forecast."""
+        """Return the slots `[batch, horizon]` to forecast."""
         return origins[:, None] + torch.arange(self.horizon, device="cpu")
 
     def inputs(self, panel: Panel, origins: Tensor, past: Tensor) -> tuple[Tensor, Scaling]:
-        """`[batch, context + horizon, channels]` for a learner; see docs/series.md."""
+        """Return a learner's inputs `[batch, context + horizon, channels]`, and their scaling.
+
+        The channels are listed in docs/series.md.
+        """
         limits = self.support.limits(past)
         past = mask_outliers(past)
         # Differences from a value of the window keep their precision in float32.
@@ -94,9 +112,12 @@ class Windowing:
         return x, Scaling(base + size * anchor[:, self.context :], size * scale, *limits)
 
     def outcomes(self, origins: Tensor, values: Tensor, scaling: Scaling) -> Tensor:
-        """`[batch, horizon]`: asinh of each value's `z`; infinite on a bound, and 0 if unknown."""
+        """Return the targets `[batch, horizon]`: `asinh((values - anchor) / scale)`.
+
+        A value on a bound gives an infinity, and an unknown value gives 0.
+        """
         slots, (anchor, scale, lower, upper, whole) = self.ahead(origins), scaling
-        # A whole number stands for all that round to it.
+        # A whole number stands for all values that round to it, so it is dithered evenly.
         spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
         scaled = ((spread - anchor) / scale).asinh().nan_to_num(0)
         return scaled.where(values != upper, math.inf).where(values != lower, -math.inf)
@@ -124,6 +145,6 @@ class Windowing:
 
 
 def _squash(values: Tensor) -> Tensor:
-    """Nearly the values themselves up to 2, and then their root; far quicker than asinh."""
+    """Leave values up to 2 nearly alone, and take the root of larger ones. asinh is far slower."""
     values = values.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT)
     return values * (1 + values.square() / 4).rsqrt().sqrt()

@@ -3,13 +3,15 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from gmbtorch.data.table.columns import (
     Kind,
@@ -25,18 +27,20 @@ from gmbtorch.data.table.levels import factorize_levels, find_levels, level_name
 Matrix = NDArray[np.floating]
 
 _MAX_LEVELS = 256
+_CHUNK_ROWS = 8192
 _MIN_CHECKED_ROWS, _MAX_CHECKED_ROWS = 10, 20_000
-_NORMAL_RANGE = 2.56  # From a normal law's first decile to its last, in standard deviations.
-_WIDE_RATIO = 3  # Of those deciles. Below it the log is nearly linear.
+_NORMAL_RANGE = 2.56  # Standard deviations between the first and last decile of a normal.
+_WIDE_RATIO = 3  # Last decile over first. Below this, a log is nearly linear and adds nothing.
 _DAY = 86_400.0
 _PERIODS = [_DAY, 7 * _DAY, 365.2425 * _DAY]
 
 
 @dataclass
 class NumberEncoder:
-    """Robustly standardised, with outliers drawn in; and a flag if training had gaps.
+    """Standardises a number robustly, and compresses its outliers.
 
-    A positive column of wide range also gives its log, in which products and ratios are sums.
+    A positive column of wide range also gives its log, which turns products and ratios into sums.
+    A column with missing values in training also gives a flag for them.
 
     Attributes:
         log: For such a column, the least value in training, and the log's centre and scale.
@@ -69,7 +73,7 @@ class NumberEncoder:
 
 
 def _encode_numbers(encoders: list[NumberEncoder], values: Matrix) -> tuple[Matrix, list[int]]:
-    """The features of all the columns `[n, k]` at once, and the column that each is of."""
+    """Encode all the numeric columns `[n, k]` at once. Also return each feature's column."""
     missing = np.isnan(values)
     for place, encoder in enumerate(encoders):
         if encoder.missing_markers:
@@ -90,7 +94,7 @@ class NewLevelsWarning(UserWarning):
 
 @dataclass
 class CategoryEncoder:
-    """One indicator for each common level. Rare and unseen levels set none.
+    """One-hot encodes the common levels. A rare or unseen level gives all zeros.
 
     Attributes:
         coverage: The share of the training values that were among the `levels`.
@@ -133,13 +137,13 @@ class CategoryEncoder:
 
 
 def _spelling_styles(names: list[str]) -> set[tuple[bool, bool]]:
-    """For each name, whether it has letters, and whether it has digits."""
+    """Return the styles among the names, as pairs (has letters, has digits)."""
     return {(bool(re.search(r"[^\W\d_]", name)), bool(re.search(r"\d", name))) for name in names}
 
 
 @dataclass
 class DateEncoder:
-    """Time as a number, and its phase in the day, week and year where training saw it vary."""
+    """Encodes a time as a number, and as its phase in the day, week and year where those vary."""
 
     kind: ClassVar[Kind] = "date"
     zone: str | None
@@ -178,7 +182,7 @@ _ENCODERS: dict[Kind, type[ColumnEncoder]] = {
 
 @dataclass
 class TableEncoder:
-    """An encoder for each column, by name. An array's columns are named "0", "1" and so on."""
+    """Holds an encoder for each column, by name. An array has the names "0", "1" and so on."""
 
     columns: dict[str, ColumnEncoder]
 
@@ -190,7 +194,7 @@ class TableEncoder:
         return encoder
 
     def __call__(self, table: pd.DataFrame) -> NDArray[np.float32]:
-        """`[n, features]`."""
+        """Return the features `[n, features]`, in the order of the columns."""
         numbers = {name: e for name, e in self.columns.items() if isinstance(e, NumberEncoder)}
         names = list(numbers)
         block, places = _encode_numbers(list(numbers.values()), as_matrix(table[names]))
@@ -203,8 +207,14 @@ class TableEncoder:
         order = np.argsort([position[name] for name in owners], kind="stable")
         return np.concatenate(blocks, axis=1, dtype=np.float32).take(order, axis=1)
 
+    def chunks(self, table: pd.DataFrame) -> Iterator[tuple[Tensor, None]]:
+        """Yield the features a chunk at a time, as a `Predictor` takes them, with no scaling."""
+        self.check_levels(table)
+        for start in range(0, max(len(table), 1), _CHUNK_ROWS):
+            yield torch.from_numpy(self(table.iloc[start : start + _CHUNK_ROWS])), None
+
     def unused_columns(self) -> list[str]:
-        """The categorical columns in which no level was common enough to learn from."""
+        """Return the categorical columns in which no level was common enough to learn from."""
         encoders = self.columns.items()
         return [
             name for name, e in encoders if isinstance(e, CategoryEncoder) and not any(e.levels)
@@ -217,7 +227,7 @@ class TableEncoder:
                 encoder.check(table[name])
 
     def remember_missing(self, markers: Sequence[float]) -> None:
-        """Take these numbers as missing from now on, as they were in training."""
+        """Treat these numbers as missing from now on, as they were treated in training."""
         for encoder in self.columns.values():
             if isinstance(encoder, NumberEncoder):
                 encoder.missing_markers = sorted({*encoder.missing_markers, *markers})

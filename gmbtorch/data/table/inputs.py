@@ -1,4 +1,4 @@
-"""Users' `X`, `y` and weights, checked and in one form."""
+"""Check the `X`, `y` and weights that users pass, and turn them into pandas frames."""
 
 import re
 import warnings
@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 
 def as_table(data: Any, what: str) -> pd.DataFrame:
-    """A frame with text for column names: "0", "1" and so on for an array."""
+    """Return a frame whose column names are text. An array gets "0", "1" and so on."""
     if isinstance(data, pd.DataFrame):
         table = data
     elif hasattr(data, "columns"):  # Another library's frame.
@@ -52,7 +52,7 @@ def as_table(data: Any, what: str) -> pd.DataFrame:
 
 
 def match_columns(data: Any, names: list[str], what: str, model: str = "the model") -> pd.DataFrame:
-    """`data` with the columns `names`: by name where both sides have names, else by position."""
+    """Return `data` with the columns `names`, matched by position if either side is an array."""
     table = as_table(data, what)
     found = table.columns.tolist()
     if sorted(found) != sorted(names) and (are_numbered(found) or are_numbered(names)):
@@ -69,19 +69,19 @@ def match_columns(data: Any, names: list[str], what: str, model: str = "the mode
 
 
 def with_names_matched(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """The table, with any column that spells one of the `names` another way renamed to it."""
+    """Rename any column that spells one of the `names` another way."""
     found = table.columns.tolist()
     matched = match_names(found, names)
     return table if matched == found else table.set_axis(matched, axis=1)
 
 
 def are_numbered(names: list[str]) -> bool:
-    """Whether these are an array's columns."""
+    """Return whether these are the names that an array's columns get."""
     return names == [str(position) for position in range(len(names))]
 
 
 def refuse_leak(sample: Sample) -> None:
-    """A target that was left among the features would only look well predicted."""
+    """Raise if the target was left among the features, where it would only look well predicted."""
     names = sample.y.columns.tolist()
     for name in [] if are_numbered(names) else names:
         # Readers give a repeated column a suffix, such as _1 or .1.
@@ -99,9 +99,7 @@ def as_sample(
 ) -> Sample:
     """Pair the rows with their targets, and leave out those whose target is missing.
 
-    Args:
-        names: The columns that `y` must have.
-        markers: Numbers that stand for a missing value.
+    `names` are the columns that `y` must have. `markers` are numbers that mean a missing value.
     """
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")

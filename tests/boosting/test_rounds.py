@@ -11,13 +11,13 @@ from gmbtorch.maths.surrogates import SURROGATES
 
 
 def member_divergences(booster, data, divergence=gmb.divergences.hellinger):
-    x, truth = data.train.dataset.tensors
+    x, truth = data.train.tensors
     return divergence(truth[:, None], booster.ensemble.member_points(x).double()).numpy()
 
 
 def test_a_fixed_epsilon_runs_algorithm_1():
     data = share_data(validate=False)
-    booster = boost(data, epsilon=0.25, alpha=0.6)
+    booster = boost(data, epsilon=0.25, alpha=0.6, holdout=0)
     weights, steps = np.full(200, 1 / 200), []
     for missed in (member_divergences(booster, data) > 0.25).T:
         error = weights[missed].sum()
@@ -31,7 +31,8 @@ def test_a_fixed_epsilon_runs_algorithm_1():
 
 def test_the_capped_surrogate_can_drive_the_weights():
     data = share_data(validate=False)
-    booster = boost(data, epsilon=0.35, surrogate="power", reweighting="surrogate", alpha=0.55)
+    options = {"surrogate": "power", "reweighting": "surrogate", "holdout": 0}
+    booster = boost(data, epsilon=0.35, alpha=0.55, **options)
     costs = np.minimum((member_divergences(booster, data) / 0.35) ** 2, 1)
     weights = np.exp(costs @ [r["step"] for r in booster.history if r["step"]])
     np.testing.assert_allclose(booster.row_weights, weights / weights.sum(), rtol=1e-4)
@@ -54,9 +55,7 @@ def test_no_shrinkage_means_equal_weights_and_votes():
 def test_learners_learn_from_every_surrogate(surrogate, geometry):
     data = share_data(steps_per_round=80)
     booster = boost(data, surrogate=surrogate, geometry=geometry, n_rounds=2)
-    truth = data.train.dataset.tensors[1]
-    constant = gmb.divergences.hellinger(truth, truth.mean(0)).mean().item()
-    assert (member_divergences(booster, data).mean(0) < 0.7 * constant).all()
+    assert (member_divergences(booster, data).mean(0) < 0.16).all()  # A constant gets 0.28.
 
 
 def test_a_perfect_member_is_the_ensemble():
@@ -86,7 +85,7 @@ def test_a_useless_member_is_reported_and_left_out(status, factor):
 def test_huge_steps_keep_finite_weights_and_a_reason_to_stop():
     booster = boost(shrinkage=1e4, n_rounds=8, patience=None)
     assert booster.row_weights.sum() == pytest.approx(1)
-    assert booster.stop_reason
+    assert booster.stop_reason == "all 8 rounds are done"
     assert booster.ensemble(torch.randn(5, 3)).isfinite().all()
 
 
@@ -97,7 +96,7 @@ def test_stops_early_and_keeps_the_best_prefix():
     best = 2 + int(np.argmin(scores[2:]))
     assert len(scores) == best + 3 < 50
     assert len(booster.ensemble.members) == best + 1
-    x, truth = data.val.dataset.tensors
+    x, truth = data.val.tensors
     assert gmb.divergences.kl(truth, booster.ensemble(x).double()).mean() == pytest.approx(
         scores[best]
     )
@@ -106,7 +105,7 @@ def test_stops_early_and_keeps_the_best_prefix():
 def test_the_tail_monitor_averages_the_worst_twentieth():
     data = share_data()
     booster = boost(data, monitor="tail", n_rounds=3)
-    x, truth = data.val.dataset.tensors
+    x, truth = data.val.tensors
     worst = gmb.divergences.hellinger(truth, booster.ensemble(x).double()).topk(4).values
     assert booster.history[-1]["validation_score"] == pytest.approx(worst.mean())
 

@@ -1,4 +1,5 @@
 import torch
+from pytorch_optimizer import SOAP
 
 from gmbtorch.boosting.soap import Soap
 
@@ -41,6 +42,22 @@ def test_a_matrix_with_correlated_inputs_converges_far_faster_than_with_adamw():
 
     found, rival = (loss(descend(make, torch.zeros(20, 5), loss, 150)) for make in (soap, adamw))
     assert found < rival / 10
+
+
+def test_a_matrix_moves_as_in_another_implementation():
+    """The two refresh their bases on different schedules, so these gradients keep theirs."""
+    left, right = (torch.linalg.qr(torch.randn(6, 6).double()).Q for _ in range(2))
+    sizes = (0.8 + 0.2 * torch.rand(60, 6)) * torch.randn(60, 6).sign() * 2.0 ** torch.arange(6)
+    gradients, start = left * sizes[:, None] @ right, torch.randn(6, 6).double()
+    ours, theirs = (start.clone().requires_grad_() for _ in range(2))
+    reference = SOAP([theirs], lr=0.1, betas=(0.9, 0.95), weight_decay=0, eps=1e-3)
+    theirs.grad = gradients[0]
+    reference.step()  # Its first step only finds the bases.
+    for parameter, optimizer in (ours, soap([ours])), (theirs, reference):
+        for parameter.grad in gradients:
+            optimizer.step()
+    assert (ours - start).norm() > 1
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
 
 
 def test_a_step_stays_bounded_when_gradients_change_direction():

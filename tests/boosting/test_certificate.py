@@ -12,8 +12,8 @@ from torch.utils.data import TensorDataset
 import gmbtorch as gmb
 from gmbtorch.datasets import queue
 from gmbtorch.maths import weiszfeld
+from gmbtorch.maths.certificate import Claim
 from gmbtorch.maths.surrogates import SURROGATES
-from gmbtorch.training.validation import Evidence
 
 X = torch.from_numpy(shares()[0]).float()
 WEIGHTS = np.random.default_rng(0).uniform(0.2, 2, 200)
@@ -46,7 +46,7 @@ def run(kind, **options):
     return booster, TARGETS[kind].encode(y).double().numpy()
 
 
-def check_every_prefix(booster, truth, cost=lambda divergence, epsilon: divergence > epsilon):
+def check_every_prefix(booster, truth, cost=np.greater):
     records = [record for record in booster.history if record["step"]]
     assert len(records) > 1
     for size in range(1, len(records) + 1):
@@ -64,6 +64,14 @@ def check_every_prefix(booster, truth, cost=lambda divergence, epsilon: divergen
         assert found == pytest.approx((exceedance, margin, product), rel=1e-4)
         assert claimed.radius == claimed.beta * epsilons.max()
 
+        # Calibration may stretch the radius to fit. The theorem's own radius is not fitted.
+        constants = {"ratio_bound": 1e4 * truth.shape[1], "one_hot": ensemble.target.is_one_hot}
+        beta = gmb.beta_from_alpha(claimed.alpha, claimed.geometry, truth.shape[1], **constants)
+        assert beta * epsilons.max() <= claimed.theorem_radius <= 1.01 * beta * epsilons.max()
+        median = ensemble.median(ensemble.member_points(X), ensemble.votes).double().numpy()
+        assert share @ (divergence(truth, median) > claimed.theorem_radius) <= margin
+        assert claimed.theorem_radius <= claimed.radius
+
 
 @pytest.mark.parametrize(("kind", "geometry", "surrogate"), CASES)
 def test_the_chain_of_bounds_holds_at_every_round(kind, geometry, surrogate):
@@ -76,8 +84,10 @@ def test_the_chain_of_bounds_holds_at_every_round(kind, geometry, surrogate):
 @pytest.mark.parametrize("geometry", ["hellinger", "tv", "kl"])
 @pytest.mark.parametrize("sharpness", [0.2, 1.5])
 def test_the_chain_holds_for_calibrated_predictions(kind, geometry, sharpness, monkeypatch):
-    monkeypatch.setattr(Evidence, "sharpness", lambda *_: sharpness)
-    check_every_prefix(*run(kind, geometry=geometry, shrinkage=1, n_rounds=3))
+    monkeypatch.setattr("gmbtorch.boosting.booster.fit_calibration", lambda *_: sharpness)
+    booster, truth = run(kind, geometry=geometry, shrinkage=1, n_rounds=3, calibrate=True)
+    assert booster.ensemble.sharpness == sharpness
+    check_every_prefix(booster, truth)
 
 
 @pytest.mark.parametrize("surrogate", SURROGATES)
@@ -90,13 +100,29 @@ def test_the_chain_holds_with_capped_surrogate_costs(surrogate):
 
 
 def test_a_solver_that_stops_short_pays_in_beta(monkeypatch):
-    booster, truth = run("vectors", shrinkage=1, n_rounds=6)
-    exact = booster.ensemble.certificate.beta
-    assert exact == pytest.approx(gmb.beta_from_alpha(0.7, "l2"), rel=1e-3)
+    # Three quarters of the vote are within 1 of the truth, and the rest is far off.
+    members = torch.tensor([[[0.0, 1], [0, -1], [0.5, 0.5], [40, 0]]]).double()
+    votes, truth = torch.full([4], 0.25).double(), torch.zeros(1, 2)
+    claim = Claim("l2", d=2, one_hot=False, epsilon=1, alpha=0.7, gamma=0)
+
+    def error_and_radius():
+        certificate = claim.certify(claim.examine(members, votes, truth), torch.ones(1), 1)
+        return gmb.geometric_median(members, votes, "l2").norm(), certificate.theorem_radius
+
+    error, exact = error_and_radius()
+    assert error <= exact == pytest.approx(0.7 / 0.4**0.5)
     monkeypatch.setattr(weiszfeld, "_MAX_STEPS", 0)
     monkeypatch.setattr(weiszfeld, "_restart", lambda points, votes, centre, *_: centre)
-    assert booster.prefix(6).certificate.beta > 1.005 * exact
-    check_every_prefix(booster, truth)
+    error, radius = error_and_radius()
+    assert 1.03 * exact < error <= radius
+
+
+def test_the_theorems_radius_is_reported_apart_from_what_calibration_needs(monkeypatch):
+    monkeypatch.setattr("gmbtorch.boosting.booster.fit_calibration", lambda *_: 0.01)
+    claimed = run("distributions", shrinkage=1, calibrate=True)[0].ensemble.certificate
+    assert claimed.theorem_radius == pytest.approx(1.5933 * claimed.epsilon, rel=1e-3)
+    assert claimed.radius > 1.1 * claimed.theorem_radius
+    assert f"widened the theorem's radius, {claimed.theorem_radius:.3g}" in str(claimed)
 
 
 @pytest.mark.parametrize("geometry", ["hellinger", "tv", "l2"])
@@ -146,7 +172,7 @@ def test_a_vacuous_certificate_says_so(regressor):
 def test_the_kl_floor_makes_the_ratio_bound_true():
     ensemble = run("labels", geometry="kl")[0].ensemble
     for member in ensemble.members:
-        member[-1].weight.data *= 100  # Sure enough of itself to reach the floor.
+        member.learner[-1].weight.data *= 100  # Sure enough of itself to reach the floor.
     least = min(ensemble.member_points(X).min(), ensemble(X).min())
     assert least * ensemble.geometry.ratio_bound(4) == pytest.approx(1, rel=1e-5)
 

@@ -1,0 +1,83 @@
+"""One member's gradient descent: its loss, and when to stop. The optimiser is the caller's."""
+
+import torch
+from torch import Tensor
+
+from gmbtorch.boosting.booster import Booster
+from gmbtorch.boosting.early_stopping import EarlyStopping
+from gmbtorch.boosting.rounds import RoundSpec
+from gmbtorch.boosting.weights import automatic_epsilon
+from gmbtorch.data.batches import Batch
+from gmbtorch.maths.surrogates import surrogate_cost
+from gmbtorch.model.calibration import calibrated_scores
+
+_CALIBRATION_ROWS = 2048
+
+
+class Descent:
+    """Follows a round's member through at most `max_steps` steps.
+
+    Attributes:
+        steps: How many it has taken.
+        epsilon: The epsilon of the surrogate. While it is None, the member trains on the log
+            surrogate, which needs none.
+    """
+
+    def __init__(self, booster: Booster, spec: RoundSpec, max_steps: int) -> None:
+        self.booster, self.spec, self.max_steps, self.steps = booster, spec, max_steps, 0
+        earlier = (record["epsilon"] for record in reversed(booster.history) if record["epsilon"])
+        self.epsilon = booster.config.epsilon or next(earlier, None)
+        self.stopping = None
+        if spec.needs_steps and spec.group is not None:
+            self.stopping = EarlyStopping(spec.member.learner, self._held_out_scores, max_steps)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether more steps would not help."""
+        return not self.spec.needs_steps or bool(self.stopping and self.stopping.should_stop)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Return the mean cost over the batch's rows and the learner's branches."""
+        target, geometry = self.booster.target, self.booster.geometry
+        drawn = batch.positions(target.rows_per_input) if target.rows_per_input > 1 else None
+        points = geometry.floored(self.spec.member.branch_points(batch.x, target, drawn))
+        surrogate = self.booster.config.surrogate
+        if surrogate == "log" or self.epsilon is None:
+            with torch.autocast(points.device.type, enabled=False):
+                return target.log_loss(points, batch.y, geometry)
+        truth = target.encode(batch.y).to(points.dtype)[:, None]
+        return surrogate_cost(surrogate, geometry, truth, points, self.epsilon).mean()
+
+    def after_step(self) -> None:
+        """Count a step of the optimiser, and check the member if that is due."""
+        if self.is_finished:
+            return
+        self.steps += 1
+        booster = self.booster
+        if self.epsilon is None and booster.config.surrogate != "log":
+            # The first member warms up on the log surrogate, until it can give an epsilon.
+            if self.steps >= self.max_steps // 4:
+                divergences = booster.errors(self.spec.member)[:, 0]
+                self.epsilon = automatic_epsilon(
+                    divergences, self.spec.weights, booster.config.alpha
+                )
+        elif self.stopping:
+            self.stopping.after_step(self.steps)
+
+    def finish(self) -> None:
+        """Give the member its best weights, and hand it back to the booster."""
+        if self.stopping:
+            self.stopping.restore_best()
+        self.booster.admit(self.spec, self.steps)
+
+    def _held_out_scores(self) -> Tensor:
+        booster, spec, train = self.booster, self.spec, self.booster.train
+        rows = train.rows_of(spec.held_out)
+        tensors = (
+            booster.points(spec.member, train, spec.held_out),
+            train.y[rows],
+            spec.weights[rows],
+        )
+        points, y, weights = (tensor.to(booster.worker.device) for tensor in tensors)
+        scores = weights * calibrated_scores(booster.target, points, y, weights, _CALIBRATION_ROWS)
+        return booster.worker.first(scores.cpu())

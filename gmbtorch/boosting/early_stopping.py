@@ -1,0 +1,61 @@
+"""Early stopping within a round, by the member's score on rows that it does not train on."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from gmbtorch.boosting.averaging import WeightAverage
+from gmbtorch.utils.modules import State, snapshot
+
+_CHECKS_PER_ROUND = 12
+_PATIENCE_CHECKS = 5
+
+
+class EarlyStopping:
+    """Scores a learner at intervals, and remembers its best weights.
+
+    Args:
+        score: Returns the learner's present score `[n]` on each held-out row. Lower is better.
+        max_steps: The steps of a whole round.
+    """
+
+    def __init__(self, learner: nn.Module, score: Callable[[], Tensor], max_steps: int) -> None:
+        self.learner, self.score, self.max_steps = learner, score, max_steps
+        self.interval = max(1, max_steps // _CHECKS_PER_ROUND)
+        self.average = WeightAverage(learner, span=self.interval)
+        self.best_scores: Tensor | None = None
+        self.best_state: State | None = None
+        self.stale_checks = 0
+
+    @property
+    def should_stop(self) -> bool:
+        return self.stale_checks >= _PATIENCE_CHECKS
+
+    def after_step(self, steps: int) -> None:
+        """Take note of the learner after its step number `steps`, counted from 1."""
+        self.average.update()
+        if (
+            steps == self.max_steps
+        ):  # The learning rate has fallen to zero, so no average is needed.
+            self._check()
+        elif (self.max_steps - steps) % self.interval == 0:
+            with self.average.applied():
+                self._check()
+
+    def restore_best(self) -> None:
+        if self.best_state is not None:
+            self.learner.load_state_dict(self.best_state)
+
+    def _check(self) -> None:
+        scores = self.score()
+        excess = scores if self.best_scores is None else scores - self.best_scores
+        if excess.isfinite().all() and (self.best_scores is None or excess.mean() < 0):
+            self.best_scores, excess = scores, torch.zeros_like(scores)
+        # The held-out score is noisy, and more steps usually help. So a later state is preferred,
+        # unless it is worse than the best by more than half a standard error.
+        if excess.mean() <= excess.std() / math.sqrt(len(excess)) / 2:
+            self.best_state, self.stale_checks = snapshot(self.learner), 0
+        else:
+            self.stale_checks += 1

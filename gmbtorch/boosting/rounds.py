@@ -1,0 +1,72 @@
+"""What goes into a round, and what is kept of it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from gmbtorch.members.member import Member
+from gmbtorch.utils.modules import State
+
+
+class RoundSpec(NamedTuple):
+    """One round, as the booster hands it out.
+
+    Attributes:
+        member: The member to train, on the device.
+        learner: The number of its learner, among those of the fit.
+        needs_steps: False if the member is frozen, has fitted itself, or was trained earlier.
+        is_warm: Whether it starts from an earlier member's weights.
+        weights: `[n]`, of all the training rows.
+        group: The number of the fold that it never sees, or None if there is no such fold.
+        held_out: The numbers of that fold's inputs.
+        excluded: The numbers of the rows that it must not train on.
+    """
+
+    member: Member
+    learner: int
+    needs_steps: bool
+    is_warm: bool
+    weights: Tensor
+    group: int | None
+    held_out: Tensor
+    excluded: Tensor
+
+    @property
+    def training_weights(self) -> Tensor:
+        """`[n]`, the weights to draw training batches by. They are zero on the excluded rows."""
+        return self.weights.index_fill(0, self.excluded, 0)
+
+
+class MemberRecord(NamedTuple):
+    """An admitted member, in a form that a checkpoint can hold.
+
+    Attributes:
+        learner: The number of its learner.
+        state: Its weights.
+        step: Its vote, before the votes are scaled to sum to 1.
+        epsilon: The divergence beyond which it missed a row.
+        product_bound: The bound of the ensemble that ends with this member.
+        group: The number of the fold that it never saw, if any.
+        validation_points: `[n, d]`, its predictions of the validation rows, if there are any.
+    """
+
+    learner: int
+    state: State
+    step: float
+    epsilon: float
+    product_bound: float
+    group: int | None
+    validation_points: Tensor | None
+
+
+class EarlierRounds(NamedTuple):
+    """The rounds of an earlier fit on the same rows, which a new fit goes on from.
+
+    Attributes:
+        members: The learner's number and the weights of each member. They are admitted again.
+        discarded: How many further rounds that fit ran. New rounds skip their seeds.
+    """
+
+    members: Sequence[tuple[int, State]] = ()
+    discarded: int = 0

@@ -1,0 +1,54 @@
+"""What every predictive distribution offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+
+class PredictiveDistribution(Distribution, ABC):
+    """A batch of distributions on the real line.
+
+    Arguments may be tensors, arrays or numbers. They broadcast against the batch shape as in any
+    torch distribution, and results are float64.
+    """
+
+    def __init__(self, batch_shape: torch.Size, device: torch.device) -> None:
+        self._device = device
+        super().__init__(batch_shape, validate_args=False)
+
+    @abstractmethod
+    def point_mass(self, value: Any) -> Tensor:
+        """Return `P(Y = value)`."""
+
+    @abstractmethod
+    def crps(self, value: Any) -> Tensor:
+        """Return the continuous ranked probability score for the outcome `value`."""
+
+    def quantiles(self, levels: Any) -> Tensor:
+        """Return each row's quantiles `[..., Q]` at `levels` `[Q]`."""
+        return self.icdf(self._tensor(levels).view(-1, *[1] * len(self.batch_shape))).movedim(0, -1)
+
+    def interval(self, coverage: float) -> Tensor:
+        """Return the ends `[..., 2]` of the central interval that holds this `coverage`."""
+        if not 0 < coverage < 1:
+            raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
+        return self.quantiles([(1 - coverage) / 2, (1 + coverage) / 2])
+
+    def _tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.to(self._device, torch.float64)
+        return torch.tensor(np.asarray(value, dtype=np.float64), device=self._device)
+
+    def _broadcast(self, value: Any) -> Tensor:
+        tensor = self._tensor(value)
+        return tensor.expand(np.broadcast_shapes(tensor.shape, self.batch_shape))
+
+    def _levels(self, value: Any) -> Tensor:
+        levels = self._tensor(value)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"levels must be between 0 and 1, got {value}")
+        return self._broadcast(levels)

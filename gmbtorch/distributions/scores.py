@@ -1,0 +1,30 @@
+"""Scores of predictive distributions, as functions that give a value for each row."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from gmbtorch.distributions.base import PredictiveDistribution
+
+
+def pinball_loss(quantiles: Tensor, levels: Sequence[float], y: Tensor) -> Tensor:
+    """Return the loss `[...]` of `quantiles` `[..., Q]` for `y` `[...]`, averaged over levels."""
+    errors = y[..., None] - quantiles
+    return (errors * errors.new_tensor(levels) + (-errors).relu()).mean(-1)
+
+
+def is_inside(interval: Tensor, y: Tensor) -> Tensor:
+    """Return whether `y` `[...]` lies in the `interval` `[..., 2]`, ends included."""
+    return (interval[..., 0] <= y) & (y <= interval[..., 1])
+
+
+def calibration_gaps(forecast: PredictiveDistribution, y: Tensor, n_levels: int = 99) -> Tensor:
+    """Return `[..., n_levels]`: at even levels, the chance that the PIT is below, minus the level.
+
+    The PIT is the forecast's CDF at `y`. For calibrated forecasts every gap averages to zero. On a
+    point mass the PIT is spread evenly across the jump, so this holds for discrete forecasts too.
+    """
+    top, jump = forecast.cdf(y)[..., None], forecast.point_mass(y)[..., None]
+    levels = torch.arange(1, n_levels + 1, dtype=top.dtype, device=top.device) / (n_levels + 1)
+    return torch.where(jump > 0, (1 + (levels - top) / jump).clamp(0, 1), top <= levels) - levels

@@ -1,0 +1,106 @@
+"""The default sizes and rates of a fit. What the user has set is always left alone."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gmbtorch.boosting.config import DEFAULT_ROUNDS
+from gmbtorch.boosting.sizes import default_batch_size, default_steps
+from gmbtorch.data.series.windows import Windowing
+from gmbtorch.estimators.options import EstimatorOptions
+from gmbtorch.estimators.screening import many_valued
+from gmbtorch.learners import NETWORKS, PeriodicMLP, SeasonalMLP
+from gmbtorch.members.spec import as_specs
+
+_ROWS_PER_RARE_ROW = 10
+
+
+class Preset(NamedTuple):
+    """A trade of time for accuracy.
+
+    Attributes:
+        effort: Scales a member's default steps.
+        pilots: Whether short pilot fits tune the other options to the data.
+        network_args: Arguments for the built-in networks for tables.
+    """
+
+    n_rounds: int
+    effort: float
+    pilots: bool
+    network_args: dict[str, Any]
+
+
+PRESETS = {
+    "fast": Preset(3, 0.5, False, {"n_branches": 2}),
+    "balanced": Preset(DEFAULT_ROUNDS, 1.0, True, {}),
+    "best": Preset(11, 1.5, True, {"width": 192}),
+}
+
+
+class Regularisation(NamedTuple):
+    """Settings that together limit overfitting. `decay` is the weight decay times the steps."""
+
+    learning_rate: float
+    decay: float
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+
+    def apply(self, options: EstimatorOptions) -> EstimatorOptions:
+        weight_decay = self.decay / max(int(options.steps_per_round), default_steps(0))
+        options = fill(options, learning_rate=self.learning_rate, weight_decay=weight_decay)
+        return fill_args(options, NETWORKS, dropout=self.dropout, input_dropout=self.input_dropout)
+
+
+MINIMAL = Regularisation(0.012, 3)
+LIGHT = Regularisation(0.012, 200)
+MEDIUM = Regularisation(0.012, 250, 0.1)
+HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
+_FOR_SERIES = Regularisation(0.005, 900)
+
+
+def fill(options: EstimatorOptions, **choices: Any) -> EstimatorOptions:
+    """Return the options with these choices in place of any that are "auto"."""
+    return replace(options, **{k: v for k, v in choices.items() if getattr(options, k) == "auto"})
+
+
+def fill_args(options: EstimatorOptions, classes: Collection[Any], **args: Any) -> EstimatorOptions:
+    """Return the options with any of `args` that the learners of these `classes` still lack."""
+    specs = as_specs(options.learner, options.learner_args)
+    filled = [(args if spec.factory in classes else {}) | spec.arguments for spec in specs]
+    return replace(options, learner_args=filled)
+
+
+def for_table(options: EstimatorOptions, preset: Preset, x: Tensor) -> EstimatorOptions:
+    """Choose the sizes for a table with the features `x` `[n, features]`."""
+    options = _sized(options, preset, default_batch_size(len(x)), default_steps(len(x)))
+    options = fill_args(options, [PeriodicMLP], embedded=many_valued(x))
+    return fill_args(options, NETWORKS, **preset.network_args)
+
+
+def for_rare_outcomes(options: EstimatorOptions, n_rows: int, share: float) -> EstimatorOptions:
+    """Choose for a target that has one value in all but a `share` of its rows, as claims do."""
+    # The few other rows hold the information, and more steps would only memorise them.
+    steps = default_steps(round(n_rows * min(1, _ROWS_PER_RARE_ROW * share)))
+    options = fill(options, steps_per_round=round(PRESETS[options.preset].effort * steps))
+    # Every member misses those rows, so each round of reweighting would raise their rate.
+    return fill(options, shrinkage=0.0) if options.epsilon == "auto" else options
+
+
+def for_series(options: EstimatorOptions, windowing: Windowing, n_windows: int) -> EstimatorOptions:
+    """Choose the sizes and the rates for series."""
+    for spec in as_specs(options.learner):
+        if spec.built_in and spec.factory is not SeasonalMLP:
+            raise ValueError(f"learner {spec.name} is for tables, and cannot read series")
+    # Windows overlap, so a few dozen are soon memorised.
+    steps = min(default_steps(n_windows), 10 + n_windows // 2)
+    options = _FOR_SERIES.apply(_sized(options, PRESETS[options.preset], 64, steps))
+    shape = {name: getattr(windowing, name) for name in ("context", "horizon", "season")}
+    return fill_args(options, [SeasonalMLP], **shape)
+
+
+def _sized(options: EstimatorOptions, preset: Preset, batch: int, steps: int) -> EstimatorOptions:
+    n_rounds = max(preset.n_rounds, len(as_specs(options.learner)))
+    steps = round(preset.effort * steps)
+    return fill(options, n_rounds=n_rounds, batch_size=batch, steps_per_round=steps)
