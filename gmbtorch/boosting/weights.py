@@ -53,7 +53,9 @@ class RowWeights:
         """Take a member's step. `excluded` are the numbers of the rows that it never saw."""
         result, self.log_weights, log_normaliser = _reweight(self.log_weights, errors, config)
         self.log_product += log_normaliser
-        if result.status == "accepted" and result.step:
+        if result.status == "no edge":  # The retry must train on the weights that will judge it.
+            self.log_training_weights = self.log_weights
+        elif result.status == "accepted" and result.step:
             # The excluded rows keep their weights, and the others share out the rest anew.
             is_seen = torch.ones_like(self.log_weights, dtype=torch.bool).index_fill(0, excluded, 0)
             before = self.log_training_weights[is_seen]

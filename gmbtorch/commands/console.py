@@ -69,7 +69,7 @@ def brief_errors(main: Command) -> Callable[..., None]:
 
     @wraps(main)
     def run(argv: Sequence[str] | None = None) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a column's script.
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may not be encodable.
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():

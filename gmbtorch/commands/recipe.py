@@ -24,7 +24,7 @@ from gmbtorch.learners import LEARNERS
 from gmbtorch.maths.surrogates import SURROGATES
 
 COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
-# The options that hold the user's own names: one each, and lists of them.
+# The options that hold one of the user's own names, and those that hold a list of names.
 _NAMES = {"data", "out", "id_column", "read.sheet"}
 _NAME_LISTS = {
     "target",

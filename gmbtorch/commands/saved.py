@@ -62,7 +62,7 @@ def parse_with_model(
     warnings.simplefilter("error", NewLevelsWarning)
     for encoder in model.encoder_.columns.values():
         if options.allow_new_levels and isinstance(encoder, CategoryEncoder):
-            encoder.coverage = 0  # Then no match is expected.
+            encoder.coverage = 0  # The check only applies if most training values were levels.
     return options, model
 
 

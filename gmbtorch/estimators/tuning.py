@@ -36,7 +36,7 @@ class Trial(NamedTuple):
     def beats(self, other: "Trial") -> bool:
         """Return whether this trial scores better by at least half a standard error."""
         gains = other.scores - self.scores
-        return bool(gains.mean() > gains.std().nan_to_num() / len(gains) ** 0.5 / 2)
+        return bool(gains.mean() > gains.std(correction=0).nan_to_num() / len(gains) ** 0.5 / 2)
 
 
 class Pilots(Protocol):

@@ -22,7 +22,7 @@ class RoundLoader:
         self.draw_from(rows, [rows.weights])
 
     def draw_from(self, rows: Rows, weights: Sequence[Tensor]) -> None:
-        """From the next epoch on, draw a part of each batch by each tensor of `weights` `[n]`."""
+        """Draw the next epoch's batches from `rows`, with a part for each `[n]` in `weights`."""
         self._rows, self._weights = rows, weights
 
     def __len__(self) -> int:

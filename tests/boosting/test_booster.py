@@ -72,6 +72,14 @@ def test_misses_on_held_out_rows_change_no_training_weight():
         assert spec.weights.equal(lucky_spec.weights)
 
 
+def test_after_a_member_without_an_edge_the_next_trains_on_the_weights_that_judge_it():
+    booster, specs, _ = run(n_rounds=4, epsilon=0.05)
+    failed = [record["status"] for record in booster.history].index("no edge")
+    fold = specs[0].held_out
+    assert specs[failed].weights[fold].sum() == pytest.approx(0.1)
+    assert specs[failed + 1].weights[fold].sum() > 0.15
+
+
 @pytest.mark.parametrize("block_size", [1, 2, 5])
 def test_steps_and_the_bound_count_every_miss_whatever_the_block(block_size):
     booster, specs, truth = run(n_rounds=5, shrinkage=1, block_size=block_size)

@@ -130,7 +130,7 @@ class CategoryEncoder:
             f"column {column.name!r} holds values such as {found[:3]}, but the model was trained "
             f"on {known[:3]} and the like, and only {is_known.sum()} of {len(is_known)} rows match"
         )
-        # New shops look like the old ones. Renamed ones look different, or are exactly as many.
+        # New levels are spelled like the old ones. Renamed ones are not, or are exactly as many.
         if len(found) == len(known) > 1 or not _spelling_styles(found) & _spelling_styles(known):
             raise ValueError(f"{message}: write them as in training, or blank them if they are new")
         warnings.warn(message, NewLevelsWarning, stacklevel=2)
@@ -197,7 +197,8 @@ class TableEncoder:
         """Return the features `[n, features]`, in the order of the columns."""
         numbers = {name: e for name, e in self.columns.items() if isinstance(e, NumberEncoder)}
         names = list(numbers)
-        block, places = _encode_numbers(list(numbers.values()), as_matrix(table[names]))
+        numeric = table if names == table.columns.tolist() else table[names]  # Selecting is slow.
+        block, places = _encode_numbers(list(numbers.values()), as_matrix(numeric))
         blocks, owners = [block], [names[place] for place in places]
         for name, encode in self.columns.items():
             if name not in numbers:
