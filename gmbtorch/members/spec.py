@@ -4,7 +4,7 @@ import ast
 import copy
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -134,14 +134,14 @@ class LearnerSpec:
 def as_specs(learner: Any, learner_args: Any = None) -> list[LearnerSpec]:
     """Describe one learner with a dict of arguments, or a list of learners with a list of dicts."""
     learners = learner if isinstance(learner, list | tuple) else [learner]
-    arguments = learner_args or [None] * len(learners)
+    arguments = learner_args or [{}] * len(learners)
     arguments = arguments if isinstance(arguments, list | tuple) else [arguments]
-    if not learners or len(arguments) != len(learners):
+    if not learners or [isinstance(own, Mapping) for own in arguments] != [True] * len(learners):
         raise ValueError(
             "learner must list at least one learner, and learner_args a dict for each: "
-            f"got {len(learners)} and {len(arguments)}"
+            f"got {len(learners)} learner(s) and {learner_args!r}"
         )
-    return [LearnerSpec.of(one, **own or {}) for one, own in zip(learners, arguments, strict=True)]
+    return [LearnerSpec.of(one, **own) for one, own in zip(learners, arguments, strict=True)]
 
 
 def saved_specs(configs: list[dict[str, Any]], learner: Learners | None) -> list[LearnerSpec]:

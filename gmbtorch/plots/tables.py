@@ -45,8 +45,8 @@ def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     if (target := model.ensemble_.target).is_ordered:
         return _intervals(model, _some(model, X, y, _INTERVALS))
     rows, names = _some(model, X, y, _PANELS), target.column_names(model.target_names_)
-    stated = target.decode(model.predict_points(rows.X))
-    truth = target.decode(target.encode(target.read(rows.y)))
+    stated = target.decode(model.predict_points(rows.X)).numpy()
+    truth = target.decode(target.encode(target.read(rows.y))).numpy()
     figure, all_axes = panels(2, _PANELS // 2, height=5)
     places, every = np.arange(len(names)), -(-len(names) // _MAX_NAMES)
     for axes, row, forecast, values in zip(all_axes, rows.X.index, stated, truth, strict=False):

@@ -130,6 +130,8 @@ class GeoMedBoost(BoostingOptions, Callback):
             # The members are new modules, so they need a new optimiser and a new DDP wrapper.
             trainer.strategy.connect(pl_module)
             trainer.strategy.setup(trainer)
+        else:  # Lightning would step a scheduler even in an epoch without training.
+            trainer.lr_scheduler_configs.clear()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         for descent in self._block:

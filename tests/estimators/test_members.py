@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from lightning.pytorch.callbacks import LearningRateMonitor
+from lightning.pytorch.loggers import CSVLogger
 from scipy.stats import norm, poisson
 from support import QUICK, Gaussian, Interrupt, NoTraining, Tiny, forecaster, line, run, waves
 from torch import nn
@@ -67,6 +69,14 @@ def test_a_mixed_fit_resumes_and_extends_to_the_undisturbed_one(options, tmp_pat
     mixed(**options, n_rounds=4).fit(X, Y).save(tmp_path)
     extended = gmb.load(tmp_path, learner=[Tiny, Gaussian]).fit(X, Y, more_rounds=1)
     np.testing.assert_array_equal(extended.predict(X), expected)
+
+
+def test_rounds_without_steps_give_no_warning_and_suit_a_rate_monitor(recwarn, tmp_path):
+    model = gmb.GeoMedRegressor(learner=[Gaussian, Tiny], **QUICK)
+    watchers = {"callbacks": [LearningRateMonitor("step")], "logger": CSVLogger(tmp_path)}
+    model.fit(X, Y).fit(X, Y, more_rounds=1, **watchers)
+    assert model.history_.train_steps.gt(0).tolist() == [False, False, False, True]
+    assert recwarn.list == []
 
 
 def test_pilots_tune_the_built_in_networks_of_a_list_and_every_learner_gets_a_round():
@@ -140,6 +150,7 @@ class Survival(Gaussian):
 @pytest.mark.parametrize(
     ("kind", "options", "cause"),
     [
+        (gmb.GeoMedRegressor, {"learner_args": 3}, "a dict for each"),
         (gmb.GeoMedRegressor, {"learner": []}, "at least one learner"),
         (
             gmb.GeoMedRegressor,
