@@ -1,11 +1,4 @@
-"""The boosting rounds. The caller does the gradient descent, in any way it likes:
-
-while not booster.stop_reason:
-    for spec in booster.next_block():
-        ...  # If `spec.needs_steps`, train `spec.member` on `spec.training_weights`.
-        booster.admit(spec)
-ensemble = booster.ensemble()
-"""
+"""The boosting rounds, free of any training framework."""
 
 import copy
 import math
@@ -44,6 +37,14 @@ _MAX_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the valid
 
 class Booster:
     """Runs the paper's Algorithm 1, and holds all that the rounds have produced.
+
+    The caller does the gradient descent, in any way that it likes:
+
+        while not booster.stop_reason:
+            for spec in booster.next_block():
+                ...  # If `spec.needs_steps`, train `spec.member` on `spec.training_weights`.
+                booster.admit(spec)
+        ensemble = booster.ensemble()
 
     Attributes:
         learners: The rounds take these in turn.
@@ -202,12 +203,9 @@ class Booster:
     ) -> Tensor:
         """Return `function(points, y)` in eval mode, with the same member in every process."""
         self.worker.share_buffers(member)
+        floor, target = self.geometry.floored, self.target
         with evaluating(member):
-            return self.worker.map(
-                lambda x, y: function(self.geometry.floored(member(x, self.target)), y),
-                rows,
-                inputs,
-            )
+            return self.worker.map(lambda x, y: function(floor(member(x, target)), y), rows, inputs)
 
     def _check_learners(self) -> None:
         members = [checked_member(spec, self.train.example) for spec in self.learners]
@@ -226,9 +224,8 @@ class Booster:
         config, device, done = self.config, self.worker.device, len(self.history)
         number = done + place + self.earlier.discarded
         is_replay = done < len(self.earlier.members)
-        learner, state = (
-            self.earlier.members[done] if is_replay else (number % len(self.learners), None)
-        )
+        in_turn = number % len(self.learners)
+        learner, state = self.earlier.members[done] if is_replay else (in_turn, None)
         seed_generators(round_seed(config.random_state, number), device)
         member = Member.create(self.learners[learner], self.train.example).to(device)
         previous = [record.state for record in self.members if record.learner == learner]
@@ -286,12 +283,9 @@ class Booster:
     def _on_validation_rows(self, records: list[MemberRecord]) -> OutOfFold:
         assert self.val is not None
         points = torch.stack([record.validation_points for record in records], dim=1)  # type: ignore[misc]
-        points, y, weights = (
-            tensor.to(self.worker.device) for tensor in (points, self.val.y, self.val.weights)
-        )
-        return OutOfFold(
-            geometric_median(points, _votes(records), self.config.geometry), y, weights
-        )
+        device = self.worker.device
+        medians = geometric_median(points.to(device), _votes(records), self.config.geometry)
+        return OutOfFold(medians, self.val.y.to(device), self.val.weights.to(device))
 
 
 def _votes(records: list[MemberRecord]) -> Tensor:

@@ -53,14 +53,12 @@ class Descent:
         if self.is_finished:
             return
         self.steps += 1
-        booster = self.booster
+        booster, spec = self.booster, self.spec
         if self.epsilon is None and booster.config.surrogate != "log":
             # The first member warms up on the log surrogate, until it can give an epsilon.
             if self.steps >= self.max_steps // 4:
-                divergences = booster.errors(self.spec.member)[:, 0]
-                self.epsilon = automatic_epsilon(
-                    divergences, self.spec.weights, booster.config.alpha
-                )
+                divergences = booster.errors(spec.member)[:, 0]
+                self.epsilon = automatic_epsilon(divergences, spec.weights, booster.config.alpha)
         elif self.stopping:
             self.stopping.after_step(self.steps)
 
@@ -72,12 +70,8 @@ class Descent:
 
     def _held_out_scores(self) -> Tensor:
         booster, spec, train = self.booster, self.spec, self.booster.train
-        rows = train.rows_of(spec.held_out)
-        tensors = (
-            booster.points(spec.member, train, spec.held_out),
-            train.y[rows],
-            spec.weights[rows],
-        )
-        points, y, weights = (tensor.to(booster.worker.device) for tensor in tensors)
+        rows, device = train.rows_of(spec.held_out), booster.worker.device
+        points = booster.points(spec.member, train, spec.held_out).to(device)
+        y, weights = train.y[rows].to(device), spec.weights[rows].to(device)
         scores = weights * calibrated_scores(booster.target, points, y, weights, _CALIBRATION_ROWS)
         return booster.worker.first(scores.cpu())

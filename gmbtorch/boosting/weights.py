@@ -95,6 +95,5 @@ def _reweight(
     if step < _MIN_STEP:
         return RoundResult("no edge", 0.0, *measured), log_weights, 0.0
     step *= float(config.shrinkage)
-    return RoundResult("accepted", step, *measured), *steps.reweight(
-        log_weights, costs, step, alpha
-    )
+    log_weights, log_normaliser = steps.reweight(log_weights, costs, step, alpha)
+    return RoundResult("accepted", step, *measured), log_weights, log_normaliser

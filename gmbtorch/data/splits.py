@@ -18,6 +18,7 @@ from torch import Tensor
 from gmbtorch.data.rows import Rows, Timeline, subsample
 from gmbtorch.data.series.frames import SortedFrame
 from gmbtorch.data.series.panel import Panel
+from gmbtorch.data.series.windows import Windowing
 from gmbtorch.data.table.inputs import Sample
 
 MIN_HELD_OUT_ROWS = 5  # Fewer cannot tell models apart, and are better trained on.
@@ -107,12 +108,12 @@ def split_test_rows(
     return sample.take(order[~is_test]), sample.take(order[is_test])
 
 
-def origins_of_test_windows(panel: Panel, n_windows: int, context: int, horizon: int) -> Tensor:
+def origins_of_test_windows(panel: Panel, windowing: Windowing, n_windows: int) -> Tensor:
     """Return the origins of each series' last windows, of those with a known value before them."""
-    n_windows = min(n_windows, int((panel.stops - panel.starts).max()))
+    n_windows, horizon = min(n_windows, int((panel.stops - panel.starts).max())), windowing.horizon
     origins = panel.known_stops()[:, None] - horizon * torch.arange(n_windows, 0, -1, device="cpu")
     origins = origins[origins > panel.starts[:, None]]
-    origins = origins[panel.count_known(origins, -context) > 0]
+    origins = origins[panel.count_known(origins, -windowing.context) > 0]
     if not len(origins):
         raise ValueError(f"no series has known values before its last {horizon} steps")
     return origins

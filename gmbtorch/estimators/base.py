@@ -5,17 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from gmbtorch.estimators.config import FitConfig, as_json_values, one_or_list
 from gmbtorch.estimators.hardware import is_distributed, trainer_options
 from gmbtorch.estimators.options import EstimatorOptions
-from gmbtorch.estimators.task import FitContext, PreviousFit, Task
+from gmbtorch.estimators.task import FitContext, FitRecord, PreviousFit, Task
 from gmbtorch.maths.certificate import Certificate
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.predictor import Predictor
@@ -25,21 +26,8 @@ from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
 from gmbtorch.utils.seeds import draw_seed
 
-if TYPE_CHECKING:
-    from gmbtorch.estimators.pipeline import FitResult
-
 # The estimator for each kind of target. A subclass adds itself with the class keyword `kind`.
 ESTIMATORS: dict[str, type["BoostedEstimator"]] = {}
-
-# The fitted attributes that a model file holds as they are, without their underscores.
-_SAVED = (
-    "tuned_params_",
-    "_history",
-    "stop_reason_",
-    "_fingerprint",
-    "_rounds_run",
-    "training_file_",
-)
 
 
 class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
@@ -47,10 +35,8 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
 
     Attributes:
         config_: Every setting that the fit used, with no "auto" left.
-        tuned_params_: The options that the fit chose. With `set_params`, they repeat the fit.
         splits_: For each use ("tuning", "validation", "fold 1" and so on), the index of the rows
             that were set aside for it. It is not saved with the model.
-        stop_reason_: Why the rounds ended.
         checkpoint_: The file that `fit` left in its `checkpoint_dir`, if it had one.
         predictor_: The ensemble, with the adjustments that were fitted after the rounds.
         encoder_: Turns the user's columns into the ensemble's inputs.
@@ -58,14 +44,11 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
     """
 
     predictor_: Predictor
-    tuned_params_: dict[str, Any]
-    splits_: dict[str, pd.Index]
-    training_file_: dict[str, Any]
     config_: FitConfig
+    splits_: dict[str, pd.Index]
     checkpoint_: Path | None
-    _history: list[dict[str, Any]]
-    _fingerprint: str | None
-    _rounds_run: int  # By this fit, and by any that it extends.
+    training_file_: dict[str, Any]
+    _record: FitRecord
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__()
@@ -80,7 +63,17 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
     @property
     def history_(self) -> pd.DataFrame:
         """A row for each round."""
-        return pd.DataFrame(self._history)
+        return pd.DataFrame(self._record.history)
+
+    @property
+    def tuned_params_(self) -> dict[str, Any]:
+        """The options that the fit chose. Given to `set_params`, they repeat the fit."""
+        return self._record.tuned_params
+
+    @property
+    def stop_reason_(self) -> str | None:
+        """Why the rounds ended."""
+        return self._record.stop_reason
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -103,7 +96,7 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
         """Write `model.safetensors` into the folder `path`, replacing any that is there."""
         tensors, document = self._predictor.to_saved()
         own_tensors, own = self._encoding_to_saved()
-        own |= {name.strip("_"): getattr(self, name) for name in _SAVED}
+        own |= self._record._asdict() | {"training_file": self.training_file_}
         own |= {"params": as_json_values(self), "config": as_json_values(self.config_)}
         write_model(path, tensors | own_tensors, document | {"estimator": own})
 
@@ -120,10 +113,9 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
         arguments = saved["params"]["learner_args"]
         pairs = zip(learners, arguments if len(learners) > 1 else [arguments], strict=True)
         model.learner_args = one_or_list([a if s.built_in else s.own_arguments for s, a in pairs])
-        for name in _SAVED:
-            setattr(model, name, saved[name.strip("_")])
+        model._record = FitRecord(*(saved[name] for name in FitRecord._fields))
         model.predictor_, model.config_ = predictor, FitConfig(**saved["config"], learners=learners)
-        model.checkpoint_, model.splits_ = None, {}
+        model.checkpoint_, model.splits_, model.training_file_ = None, {}, saved["training_file"]
         model._restore_encoding(tensors, saved)
         return model
 
@@ -141,32 +133,25 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
         check_integer("more_rounds", more, least=0)
         hardware, previous = trainer_options(self), None
         if more:
-            check_is_fitted(self)
-            n_members = len(self.ensemble_.members)
+            n_members = len(self._predictor.ensemble.members)
             # A saved config only names a custom surrogate, so the function is the present option.
             config = replace(self.config_, n_rounds=n_members + more, surrogate=self.surrogate)
-            discarded = self._rounds_run - n_members
-            previous = PreviousFit(config, self.ensemble_, self._fingerprint, discarded)
-            seed = config.random_state
+            previous, seed = PreviousFit(config, self.ensemble_, self._record), config.random_state
         elif self.random_state is None and is_distributed(self.devices, self.num_nodes):
             seed = 0  # Processes split the rows before they meet, so they cannot share a draw.
         else:
             seed = draw_seed(self.random_state)
         return FitContext(seed, hardware, callbacks, logger, checkpoint_dir, previous)
 
-    def _fit(self, task: Task, context: FitContext) -> "FitResult":
+    def _fit(self, task: Task, context: FitContext) -> dict[str, Tensor]:
+        """Run the pipeline and keep its result. Return the ids of the inputs in each split."""
         from gmbtorch.estimators.pipeline import fit_ensemble  # Lightning takes seconds to import.
 
         shared = {field.name: getattr(self, field.name) for field in fields(EstimatorOptions)}
         result = fit_ensemble(EstimatorOptions(**shared), task, context)
-        booster = result.booster
-        self.predictor_, self.config_ = Predictor(result.ensemble), result.config
-        self.tuned_params_ = (self.tuned_params_ if context.previous else {}) | result.chosen
-        self._history, self._fingerprint = booster.history, task.fingerprint
-        self._rounds_run = len(booster.history) + booster.earlier.discarded
-        self.stop_reason_ = result.stop_reason
-        self.checkpoint_, self.training_file_ = result.checkpoint, {}
-        return result
+        self.predictor_, self.config_, self._record, splits, self.checkpoint_ = result
+        self.training_file_ = {}
+        return splits
 
     def _missing_markers(self) -> list[float]:
         markers = np.ravel([] if self.missing_values is None else self.missing_values).tolist()

@@ -25,7 +25,7 @@ from gmbtorch.distributions.binning import Bounds
 from gmbtorch.distributions.scaled import SeriesDistribution
 from gmbtorch.estimators.backtest import LEVELS, Backtest, score_windows
 from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.estimators.series_task import fit_step_correlation, series_task
+from gmbtorch.estimators.series_task import series_task
 from gmbtorch.learners import DEFAULT_SERIES_LEARNER
 from gmbtorch.members.spec import Learners
 from gmbtorch.targets import Steps
@@ -129,23 +129,12 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
         season = seasons[0] if seasons else 1
         windowing = Windowing.fit(panel, context, self.horizon, season, self.bounds)
 
-        result = self._fit(
-            series_task(panel, windowing, self.n_bins, fit_context.seed), fit_context
-        )
-        correlation = fit_step_correlation(result.booster, self.ensemble_)
-        self.predictor_ = self.predictor_.adjusted(step_correlation=correlation)
-        self.tuned_params_ |= {
-            "freq": encoder.time_grid.freq,
-            "seasons": seasons,
-            "context": context,
-        }
-        self.encoder_, self.windowing_, self._cutoffs = (
-            encoder,
-            windowing,
-            TrainingCutoffs.of(panel),
-        )
-        self.splits_ = {}
-        for use, origins in result.splits.items():
+        task = series_task(panel, windowing, self.n_bins, fit_context.seed)
+        splits = self._fit(task, fit_context)
+        self.tuned_params_.update(freq=encoder.time_grid.freq, seasons=seasons, context=context)
+        self.encoder_, self.windowing_, self.splits_ = encoder, windowing, {}
+        self._cutoffs = TrainingCutoffs.of(panel)
+        for use, origins in splits.items():
             slots = windowing.ahead(origins).unique()
             self.splits_[use] = self._index(panel, slots[~panel.values[slots].isnan()])
         return self
@@ -207,11 +196,8 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
         if refit is False and fit_options:
             raise TypeError(f"refit=False fits nothing, so {list(fit_options)} cannot be used")
         if refit is False or (refit == "auto" and hasattr(self, "ensemble_")):
-            panel = self._panel(df, "df")
-            windowing = self.windowing_
-            origins = origins_of_test_windows(
-                panel, n_windows, windowing.context, windowing.horizon
-            )
+            panel, windowing = self._panel(df, "df"), self.windowing_
+            origins = origins_of_test_windows(panel, windowing, n_windows)
             unseen = ~self._cutoffs.covers(panel, origins)
             if refit is False and not unseen.any():
                 raise ValueError("the model was trained on all these windows: give it later rows")

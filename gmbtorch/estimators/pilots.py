@@ -34,17 +34,14 @@ class PilotRunner:
 
     def run(self, options: EstimatorOptions) -> Trial:
         """Train the first built-in network among the learners for a third of the steps."""
-        task, (seed, hardware, *_) = self._pilot_task, self.context
-        steps = min(
-            int(options.steps_per_round), max(int(options.steps_per_round) // 3, _MIN_STEPS)
-        )
-        brief = replace(options, steps_per_round=steps, n_rounds=1, shrinkage=0.0, geometry="auto")
-        config = resolve(replace(brief, monitor=None, calibrate=False), task.target, seed)
+        task, context = self._pilot_task, FitContext(self.context.seed, self.context.hardware)
+        one_member = replace(options, n_rounds=1, shrinkage=0.0, geometry="auto", monitor=None)
+        config = resolve(one_member, task.target, context.seed)
         network = next(spec for spec in config.learners if spec.factory in NETWORKS)
+        steps = min(config.steps_per_round, max(config.steps_per_round // 3, _MIN_STEPS))
+        config = replace(config, learners=[network], steps_per_round=steps, calibrate=False)
         try:
-            callback, worker, _ = run_rounds(
-                replace(config, learners=[network]), task, FitContext(seed, hardware)
-            )
+            callback, worker, _ = run_rounds(config, task, context)
         except NoUsableMemberError:
             return Trial(options, torch.tensor([math.inf], device="cpu"), math.inf)
         booster = callback.booster

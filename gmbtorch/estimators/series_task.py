@@ -8,9 +8,12 @@ from gmbtorch.data.series.rows import WindowRows
 from gmbtorch.data.series.windows import Windowing
 from gmbtorch.distributions.copula import fit_correlation
 from gmbtorch.estimators.defaults import for_series
+from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.task import Task
+from gmbtorch.estimators.tuning import Pilots
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.targets import Steps
+from gmbtorch.utils.modules import State
 from gmbtorch.utils.serialisation import digest
 
 _SAMPLED_ROWS = 50_000
@@ -23,10 +26,14 @@ def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> T
     target = Steps.from_values(sample.y[sample.weights > 0], windowing.horizon, n_bins)
     tensors = (t for name, t in vars(panel).items() if isinstance(t, Tensor) and name[0] != "_")
     fingerprint = digest([n_bins, windowing.config()], tensors)
-    return Task(target, rows, None, fingerprint, lambda o, _: for_series(o, windowing, len(rows)))
+
+    def choose_options(options: EstimatorOptions, _: Pilots) -> EstimatorOptions:
+        return for_series(options, windowing, len(rows))
+
+    return Task(target, rows, None, fingerprint, choose_options, _fit_step_correlation)
 
 
-def fit_step_correlation(booster: Booster, ensemble: BoostedEnsemble) -> Tensor:
+def _fit_step_correlation(booster: Booster, ensemble: BoostedEnsemble) -> State:
     """Return the correlation `[horizon, horizon]` of the out-of-fold errors at different steps."""
     train, horizon, predictions = booster.train, booster.train.per_input, booster.out_of_fold()
     if predictions is None or not predictions.weights.view(-1, horizon).any(0).all():
@@ -34,4 +41,5 @@ def fit_step_correlation(booster: Booster, ensemble: BoostedEnsemble) -> Tensor:
         predictions = booster.predict(ensemble, train.numbers(_SAMPLED_ROWS // horizon))
     points, y, weights = (tensor.cpu() for tensor in predictions)
     by_row = points, ensemble.target.encode(y), weights > 0
-    return fit_correlation(*(tensor.unflatten(0, (-1, horizon)) for tensor in by_row))
+    by_window = (tensor.unflatten(0, (-1, horizon)) for tensor in by_row)
+    return {"step_correlation": fit_correlation(*by_window)}

@@ -23,7 +23,7 @@ from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.task import Task
 from gmbtorch.estimators.tuning import tune
 from gmbtorch.maths.conformal import conformal_quantile
-from gmbtorch.model.predictor import Chunks
+from gmbtorch.model.predictor import Chunks, Predictor
 from gmbtorch.targets import Target
 from gmbtorch.utils.checks import check_number
 from gmbtorch.utils.files import PathLike
@@ -84,9 +84,9 @@ class GeoMedEstimator(BoostedEstimator):
         if eval_set is not None:
             encoder.check_levels(samples[1].X)
 
-        result = self._fit(_table_task(target, encoder, samples), context)
+        splits = self._fit(_table_task(target, encoder, samples), context)
         self._set_columns(encoder, list(train.y.columns))
-        self.splits_ = {use: train.X.index[ids.numpy()] for use, ids in result.splits.items()}
+        self.splits_ = {use: train.X.index[ids.numpy()] for use, ids in splits.items()}
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -106,13 +106,12 @@ class GeoMedEstimator(BoostedEstimator):
     def conformalize(self, X: Any, y: Any) -> Self:
         """Earn a coverage guarantee for new rows, from similar rows that `fit` has never seen."""
         rows, target = read_sample(self, X, y), self.ensemble_.target
-        if (n_rows := len(rows.y)) < _MIN_CONFORMAL_ROWS:
-            raise ValueError(
-                f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {n_rows}"
-            )
+        if (n := len(rows.y)) < _MIN_CONFORMAL_ROWS:
+            raise ValueError(f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {n}")
         target.check(truth := target.read(rows.y))
         scores = target.nonconformity(self.predict_points(rows.X), truth, self.ensemble_.geometry)
-        self.predictor_ = self.predictor_.adjusted(conformal_scores=scores)
+        adjustments = self.predictor_.adjustments | {"conformal_scores": scores}
+        self.predictor_ = Predictor(self.ensemble_, adjustments)
         return self
 
     def predict_points(self, X: Any) -> Tensor:
@@ -131,7 +130,7 @@ class GeoMedEstimator(BoostedEstimator):
         """Return how far `[n]` each prediction could move if `gamma / 2` of the vote did."""
         check_number("gamma", gamma := self.gamma if gamma is None else gamma, least=0, below=1)
         return self._predictor.map(
-            partial(self.ensemble_.shift, gamma=gamma), encoded(self, X)
+            lambda x: self.ensemble_.shift(x, gamma), encoded(self, X)
         ).numpy()
 
     @property

@@ -1,15 +1,21 @@
-"""What an estimator hands to the fit pipeline."""
+"""What an estimator hands to the fit pipeline, and what it gets back."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
+from gmbtorch.boosting.booster import Booster
 from gmbtorch.data.rows import Rows
 from gmbtorch.estimators.config import FitConfig
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.tuning import Pilots
 from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.model.predictor import Predictor
 from gmbtorch.targets import Target
 from gmbtorch.utils.files import PathLike
+from gmbtorch.utils.modules import State
 
 
 class Task(NamedTuple):
@@ -19,6 +25,7 @@ class Task(NamedTuple):
         val: The user's own validation rows, if any.
         fingerprint: A hash of the data.
         choose_options: Replaces the options that depend on the data and are "auto".
+        fit_adjustments: Returns the predictor's adjustments, once the rounds are done.
     """
 
     target: Target
@@ -26,21 +33,36 @@ class Task(NamedTuple):
     val: Rows | None
     fingerprint: str
     choose_options: Callable[[EstimatorOptions, Pilots], EstimatorOptions]
+    fit_adjustments: Callable[[Booster, BoostedEnsemble], State] = lambda *_: {}
+
+
+class FitRecord(NamedTuple):
+    """What a fit chose and did, in JSON values.
+
+    Attributes:
+        tuned_params: The options that it chose.
+        fingerprint: The hash of its data.
+        rounds_run: The rounds that it ran, and any that earlier fits of the model ran.
+    """
+
+    tuned_params: dict[str, Any]
+    history: list[dict[str, Any]]
+    stop_reason: str | None
+    fingerprint: str | None
+    rounds_run: int
 
 
 class PreviousFit(NamedTuple):
-    """A finished fit, to which more rounds are added.
-
-    Attributes:
-        config: Its config, with the new number of rounds.
-        fingerprint: The hash of its data.
-        discarded_rounds: How many of its rounds left no member in the ensemble.
-    """
+    """A finished fit, to which rounds are added. Its `config` has the new number of rounds."""
 
     config: FitConfig
     ensemble: BoostedEnsemble
-    fingerprint: str | None
-    discarded_rounds: int
+    record: FitRecord
+
+    @property
+    def discarded_rounds(self) -> int:
+        """How many of its rounds left no member in the ensemble."""
+        return self.record.rounds_run - len(self.ensemble.members)
 
 
 class FitContext(NamedTuple):
@@ -52,3 +74,13 @@ class FitContext(NamedTuple):
     logger: Any = None
     checkpoint_dir: PathLike | None = None
     previous: PreviousFit | None = None
+
+
+class FitResult(NamedTuple):
+    """A finished fit. `splits` has the ids of the inputs that were set aside for each use."""
+
+    predictor: Predictor
+    config: FitConfig
+    record: FitRecord
+    splits: dict[str, Tensor]
+    checkpoint: Path | None

@@ -31,10 +31,6 @@ class Predictor:
     ensemble: BoostedEnsemble
     adjustments: State = field(default_factory=dict)
 
-    def adjusted(self, **adjustments: Tensor) -> "Predictor":
-        """Return a predictor with these adjustments too."""
-        return Predictor(self.ensemble, self.adjustments | adjustments)
-
     def map(self, function: Callable[[Tensor], Tensor], chunks: Chunks) -> Tensor:
         """Apply `function` to the inputs on the ensemble's device, and gather it on the CPU."""
         return torch.cat([result.cpu() for result, _ in self._run(function, chunks)])

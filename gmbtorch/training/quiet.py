@@ -20,8 +20,14 @@ from gmbtorch.training.data import BoostingData
 from gmbtorch.training.launch import launch_environment
 from gmbtorch.training.module import BoostingModule
 
-# A fit borrows the global generators and the environment, so fits in several threads take turns.
 _GLOBAL_STATE = threading.RLock()
+
+
+@contextmanager
+def taking_turns() -> Iterator[None]:
+    """Keep other threads' fits waiting. A fit borrows the global generators and the environment."""
+    with _GLOBAL_STATE:
+        yield
 
 
 def fit_quietly(
@@ -61,7 +67,6 @@ def _isolated(is_distributed: bool, num_nodes: int, accelerator: str) -> Iterato
     """Silence Lightning, and afterwards restore the global state that it or the rounds change."""
     gpus = range(torch.cuda.device_count() if accelerator == "cuda" else 0)
     with (
-        _GLOBAL_STATE,
         launch_environment(is_distributed, num_nodes),
         torch.random.fork_rng(gpus, device_type="cuda"),
         warnings.catch_warnings(),

@@ -18,7 +18,7 @@ from lightning import Callback
 from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities import rank_zero_only
-from support import QUICK, Interrupt, Tiny, boost, line, python, waves
+from support import QUICK, Interrupt, Tiny, boost, forecaster, line, python, waves
 from torch import nn
 
 import gmbtorch as gmb
@@ -177,6 +177,14 @@ def test_seeded_fits_are_the_same_from_several_threads():
 
     with ThreadPoolExecutor(3) as pool:
         np.testing.assert_allclose(list(pool.map(fit, range(3))), [fit(0)] * 3, atol=1e-4)
+
+
+def test_seeded_forecasters_are_the_same_from_several_threads():
+    def fit(_):
+        return forecaster(**SMALL).fit(waves(2, 60)).predict(waves(2, 60))["mean"]
+
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_allclose(list(pool.map(fit, range(3))), [fit(0)] * 3, rtol=1e-5)
 
 
 def test_a_cpu_fit_seeds_no_gpu(monkeypatch):

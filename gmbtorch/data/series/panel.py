@@ -85,9 +85,8 @@ class Panel:
         """Return the times of `slots` `[n]`, written as the user's frame has them."""
         series = self.series_at(slots)
         steps = self.grid[(slots + self.shifts[series]).numpy()]
-        return self.time_grid.restore(
-            self.time_grid.lagged(steps, self.lags[series.numpy()]), self.zone
-        )
+        times = self.time_grid.lagged(steps, self.lags[series.numpy()])
+        return self.time_grid.restore(times, self.zone)
 
     def describe(self, slot: Tensor) -> str:
         """Name the series and the time of one slot, for a message."""
