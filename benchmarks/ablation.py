@@ -13,13 +13,17 @@ from gmbtorch.datasets import queue
 from gmbtorch.model.calibration import fit_sharpness
 
 
+def member_points(model, X):
+    return model.predictor_.map(model.ensemble_.member_points, model.encoder_.chunks(X))
+
+
 def sharpness_of_mean(model, X, y):
     """Calibrate the members' mean on the rows, and with the members, that calibrate the median."""
     if not model.config_.calibrate:
         return 1.0
     use, n_members = ("validation", None) if "validation" in model.splits_ else ("fold 1", 3)
     rows, target = X.index.get_indexer(model.splits_[use]), model.ensemble_.target
-    mean = torch.from_numpy(model.predict_members(X.iloc[rows]))[:, :n_members].mean(1)
+    mean = member_points(model, X.iloc[rows])[:, :n_members].mean(1)
     truth = target.read(pd.DataFrame(y).iloc[rows])
     return fit_sharpness(target, mean, truth, torch.ones(len(rows), dtype=torch.float64))
 
@@ -32,7 +36,7 @@ def rivals(default, X, y, X_test):
     equal = type(default)(**tuned | {"shrinkage": 0}).fit(X, y)
     yield "median", equal, equal.predict_points(X_test)
     ensemble = equal.ensemble_.cpu()
-    mean = torch.from_numpy(equal.predict_members(X_test)).mean(1)
+    mean = member_points(equal, X_test).mean(1)
     yield "mean", equal, mean
     yield "calibrated mean", equal, ensemble.target.sharpen(mean, sharpness_of_mean(equal, X, y))
 
