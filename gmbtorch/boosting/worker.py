@@ -1,7 +1,6 @@
 """One process of a fit: its device, and what it does together with the other processes."""
 
 from collections.abc import Callable
-from itertools import chain, zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -25,19 +24,19 @@ class Worker(NamedTuple):
     ) -> Tensor:
         """Apply `function(x, y)` on the device to all or some `inputs`, and gather it on the CPU.
 
-        Each chunk is computed by exactly one process, and every process gets the whole result.
+        Each input is computed by exactly one process, and every process gets the whole result.
         """
-        chunks = (rows.numbers() if inputs is None else inputs).split(rows.chunk_size)
+        own_inputs = (rows.numbers() if inputs is None else inputs).tensor_split(self.size)
+        own: Tensor | ValueError | None
         try:
-            pairs = rows.read(chunks[self.rank :: self.size])
-            own: Any = [function(x.to(self.device), y.to(self.device)).cpu() for x, y in pairs]
+            own = self._map_alone(function, rows, own_inputs[self.rank])
         except ValueError as error:  # The others would wait for this process in vain.
             own = error
-        shares = self.gather(own)
+        shares = [share for share in self.gather(own) if share is not None]
         for share in shares:
             if isinstance(share, ValueError):
                 raise share
-        return torch.cat(list(chain(*zip_longest(*shares)))[: len(chunks)])
+        return torch.cat(shares)
 
     def gather(self, value: Any) -> list[Any]:
         """Return each process's `value`."""
@@ -57,3 +56,17 @@ class Worker(NamedTuple):
         """Give every process the first one's buffers, such as BatchNorm's statistics."""
         for buffer in module.buffers() if self.size > 1 else ():
             dist.broadcast(buffer, 0)
+
+    def _map_alone(
+        self, function: Callable[[Tensor, Tensor], Tensor], rows: Rows, inputs: Tensor
+    ) -> Tensor | None:
+        # One tensor takes all the results. Many small ones, left between each chunk's large
+        # temporaries, would keep the allocator from reusing that memory.
+        results, start = None, 0
+        for x, y in rows.read(inputs.split(rows.chunk_size)) if len(inputs) else ():
+            part = function(x.to(self.device), y.to(self.device)).cpu()
+            if results is None:
+                results = part.new_empty(len(inputs) * len(part) // len(x), *part.shape[1:])
+            results[start : start + len(part)] = part
+            start += len(part)
+        return results

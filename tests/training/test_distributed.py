@@ -45,7 +45,7 @@ def test_the_first_process_decides_on_pilots_stopping_and_calibration(runs):
 
 def test_five_rows_are_each_scored_once(runs):
     first, second = runs["five"]
-    assert (first["scored"], second["scored"]) == ((0, 1, 4), (2, 3))
+    assert (first["scored"], second["scored"]) == ((0, 1, 2), (3, 4))
     assert first["certified"] == len(first["weights"]) == 5
 
 
