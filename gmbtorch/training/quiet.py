@@ -1,6 +1,7 @@
 """Run Lightning as a library call, which prints nothing and leaves global state as it was."""
 
 import logging
+import os
 import signal
 import threading
 import warnings
@@ -79,6 +80,10 @@ def _isolated(is_distributed: bool, num_nodes: int, accelerator: str) -> Iterato
             logger.setLevel(logging.WARNING)
         if is_distributed:
             restore.callback(torch.set_num_threads, torch.get_num_threads())
+            # Lightning shares out the cores only at its first launch, which may be a pilot's, and
+            # notes the share here. Processes that each took all the cores would crawl.
+            if (share := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+                torch.set_num_threads(max(1, min(int(share), torch.get_num_threads())))
         else:  # Loggers write only at rank 0, which Lightning reads from the environment.
             logging_rank = vars(rank_zero_only)
             restore.callback(logging_rank.update, rank=logging_rank["rank"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import LambdaCallback
 from support import Tiny, boost, line, shares
 
 import gmbtorch as gmb
@@ -73,7 +74,11 @@ def run_with_sums_that_differ():
     gmb.targets.Outcomes.score = rounded(score)
     gmb.targets.Outcomes.sharpen = rounded(gmb.targets.Outcomes.sharpen)
     options = {"n_rounds": 3, "steps_per_round": 24, "validation_fraction": 0.2}
-    model = gmb.GeoMedRegressor(devices=2, random_state=0, **options).fit(*line())
+    threads = []
+    note = LambdaCallback(on_train_start=lambda *_: threads.append(torch.get_num_threads()))
+    torch.set_num_threads(2)  # As in a process that only Lightning's launch gave its share of 1.
+    model = gmb.GeoMedRegressor(devices=2, random_state=0, **options).fit(*line(), callbacks=[note])
+    assert (threads, torch.get_num_threads()) == ([1], 2)
     history = [*model.history_.to_dict("records"), model.tuned_params_]
     torch.save({"state": model.ensemble_.state_dict(), "history": history}, f"noisy-{rank}.pt")
 
