@@ -36,9 +36,8 @@ class EarlyStopping:
     def after_step(self, steps: int) -> None:
         """Take note of the learner after its step number `steps`, counted from 1."""
         self.average.update()
-        if (
-            steps == self.max_steps
-        ):  # The learning rate has fallen to zero, so no average is needed.
+        if steps == self.max_steps:
+            # The learning rate has fallen to zero, so no average is needed.
             self._check()
         elif (self.max_steps - steps) % self.interval == 0:
             with self.average.applied():

@@ -111,11 +111,10 @@ class TensorRows(Rows):
 
     def to(self, device: torch.device) -> Self:
         """Move the tensors to a GPU, if they take at most half of its free memory."""
-        size = sum(tensor.nbytes for tensor in self.tensors)
-        if (
-            device.type == "cpu"
-            or size > torch.get_device_module(device).mem_get_info(device)[0] / 2
-        ):
+        if device.type == "cpu":
+            return self
+        free_bytes, _ = torch.get_device_module(device).mem_get_info(device)
+        if sum(tensor.nbytes for tensor in self.tensors) > free_bytes / 2:
             return self
         return replace(self, tensors=tuple(tensor.to(device) for tensor in self.tensors))
 

@@ -54,6 +54,8 @@ class Splitter:
         self, rows: Rows, use: Literal["tuning", "validation"], share: float
     ) -> tuple[Rows, Rows | None]:
         """Return rows to train on, and about a `share` that is set aside, or None if too few."""
+        if not share:
+            return rows, None
         if rows.timeline:
             held_out, excluded = self._fold_by_time(rows, rows.timeline, 0, share)
             stretches = _stretches(rows.timeline, share, rows.per_input)

@@ -19,12 +19,14 @@ def pack_members(
     for number, member in enumerate(members):
         shared = {}
         for name, tensor in snapshot(member).items():
-            key = f"members.{number}.{name}"
-            contents = digest([str(tensor.dtype), tensor.shape], [tensor])
-            if member.spec.built_in or first_copies.setdefault(contents, key) == key:
+            key = stored_as = f"members.{number}.{name}"
+            if not member.spec.built_in:
+                contents = digest([str(tensor.dtype), tensor.shape], [tensor])
+                stored_as = first_copies.setdefault(contents, key)
+            if stored_as == key:
                 tensors[key] = tensor
             else:
-                shared[name] = first_copies[contents]
+                shared[name] = stored_as
         entries.append({"learner": learners.index(member.spec), "shared": shared})
     return tensors, entries
 
