@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from jsonargparse import Namespace
 
-from gmbtorch.commands.console import brief_errors, print_scores
+from gmbtorch.commands.console import brief_errors, console, print_scores
+from gmbtorch.commands.jobs import default_test_windows
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
-from gmbtorch.commands.tables import require_columns
+from gmbtorch.commands.tables import read_weights, require_columns
+from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.utils.files import atomic_write
 
-_TEST_WINDOWS = 14
+_TEST_WINDOWS, _TEST_SHARE = 14, 0.2
 
 
 @brief_errors
@@ -21,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("evaluate", __doc__)
     windows = f"For series: the last horizons to score, if unseen. {_TEST_WINDOWS} by default."
     parser.add_argument("--n_windows", type=int, help=windows)
+    weight = "For tables: the column of sample weights. By default it is that of training, if any."
+    parser.add_argument("--weight", type=str, help=weight)
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
     options, model = parse_with_model(parser, argv, series_only=["n_windows"])
@@ -30,28 +35,47 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     document: dict[str, Any] = {}
     if isinstance(model, GeoMedForecaster):
-        n_windows = _TEST_WINDOWS if options.n_windows is None else options.n_windows
+        if options.weight:
+            raise ValueError(f"--weight is for tables, but {options.model} was trained on series")
         (table,) = read_for(model, options.data, options)
-        backtest = model.backtest(table, n_windows, refit=False).up_to(
-            options.horizon or model.horizon
-        )
+        backtest, n_windows = _backtest(model, table, options)
+        backtest = backtest.up_to(options.horizon or model.horizon)
         results = assessment.assess_series(backtest, table, n_windows)
-        print_scores("By step", assessment.flat_by_step(backtest))
+        print_scores("By step", assessment.model_by_step(backtest))
         document["by_step"] = {name: _plain(backtest.by_step[name]) for name in results.scores}
     else:
         targets = model.target_names_
+        weight = options.weight or model.training_file_.get("weight", "")
         parsed = [] if model.ensemble_.target.is_text else targets
-        (table,) = read_for(model, options.data, options, parsed)
+        (table,) = read_for(model, options.data, options, [*parsed, *filter(None, [weight])])
+        weights = read_weights(table, weight, options.data) if weight else None
         require_columns(table, targets, options.data)
-        results = assessment.assess_table(model, table.drop(columns=targets), table[targets])
-    print_scores(f"{results.n_rows} rows", results.scores)
+        X = table.drop(columns=targets)
+        results = assessment.assess_table(model, X, table[targets], sample_weight=weights)
+    print_scores(f"{results.n_rows:,} rows", results.scores)
+    console.print(str(results.verdict))
 
     if json_file:
         document = {"rows": results.n_rows, "scores": _plain(results.scores), **document}
+        document["verdict"] = results.verdict._asdict()
         with atomic_write(json_file) as scratch:
             scratch.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     if report_file:
         report.write_report(report_file, Path(options.data).name, model, results)
+
+
+def _backtest(
+    model: GeoMedForecaster, table: pd.DataFrame, options: Namespace
+) -> tuple[Backtest, int]:
+    """Score the last windows that training never saw; without any, train a copy to score."""
+    n_windows = _TEST_WINDOWS if options.n_windows is None else options.n_windows
+    try:
+        return model.backtest(table, n_windows, refit=False), n_windows
+    except AllWindowsSeenError:
+        n_windows = options.n_windows or default_test_windows(table, model, _TEST_SHARE) or 1
+    console.print(f"The model has seen all these rows. Training a copy without {n_windows} windows")
+    model.set_params(accelerator=options.accelerator, devices=1, num_nodes=1)
+    return model.backtest(table, n_windows, refit=True), n_windows
 
 
 def _plain(scores: pd.DataFrame | pd.Series) -> Any:

@@ -1,5 +1,7 @@
-"""Train a model on a table or on series, score it on held-out rows, and save it in a folder."""
+"""Score a model on held-out rows of a table or of series, train it on all rows, and save it."""
 
+import copy
+import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -23,6 +25,8 @@ from gmbtorch.training.launch import is_first_process
 from gmbtorch.utils.files import remove_scratch
 
 Job = TableJob | SeriesJob
+
+_SCORING_FOLDER = ".gmbtorch-scoring"  # For the checkpoint of the model that is only scored.
 
 
 @brief_errors
@@ -48,20 +52,32 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _fit(job: Job, recipe: Namespace, out: Path) -> None:
     from gmbtorch.commands.progress import RoundProgress  # A slow import, which --help can skip.
 
-    if recipe.more_rounds:
-        job.model = _saved_like(job.model, out)
+    scored, more = copy.copy(job.model), recipe.more_rounds
+    more_for_scores = 0
+    if more:
+        saved = _saved_like(job.model, out)
+        n_rounds = len(saved.ensemble_.members) + more
+        if saved.training_file_:
+            job.model, scored.n_rounds = saved, n_rounds
+        else:  # Release 0.1 saved the model that it had scored.
+            job.model.n_rounds, scored, more, more_for_scores = n_rounds, saved, 0, more
+    options = {"checkpoint_dir": out / _SCORING_FOLDER, "more_rounds": more_for_scores}
+    job.hold_out(scored, callbacks=[RoundProgress()], **options)
+
+    console.print("Training on all the rows")
     model = job.fit(
         callbacks=[RoundProgress(), *map(instantiate, recipe.callbacks)],
         logger=recipe.logger and instantiate(recipe.logger),
         checkpoint_dir=out,
-        more_rounds=recipe.more_rounds,
+        more_rounds=more,
     )
     console.print(f"Stopped: {model.stop_reason_}")
-    if model.certificate_:
+    if model.certificate_ and model.certificate_.is_informative:
         console.print(f"Certificate: {model.certificate_}")
     reading = ReadOptions(**recipe.read)
     model.encoder_.remember_missing(reading.missing_numbers())
     model.training_file_ = {"columns": job.columns, "read": reading.changed()}
+    model.training_file_ |= {"weight": recipe.weight} if recipe.weight else {}
 
 
 def _save(job: Job, config: str, folder: RunFolder) -> None:
@@ -81,6 +97,7 @@ def _save(job: Job, config: str, folder: RunFolder) -> None:
     assert model.checkpoint_ is not None
     model.checkpoint_.unlink()
     remove_scratch(model.checkpoint_)
+    shutil.rmtree(folder.path / _SCORING_FOLDER, ignore_errors=True)
     if failure:
         raise failure
 
@@ -88,9 +105,12 @@ def _save(job: Job, config: str, folder: RunFolder) -> None:
 def _write_scores(job: Job, folder: Path, name: str) -> None:
     from gmbtorch.evaluation.report import write_report
 
-    if results := job.assess():
+    if isinstance(results := job.assess(), str):
+        console.print(f"No scores: {results}")
+    else:
         write_table(results.scores.reset_index(names="score"), folder / "scores.csv")
-        print_scores(f"{results.n_rows} held-out rows", results.scores)
+        print_scores(f"{results.n_rows:,} held-out rows", results.scores)
+        console.print(str(results.verdict))
     write_report(folder / "report.html", name, job.model, results)
 
 
@@ -101,6 +121,7 @@ def _saved_like(wanted: BoostedEstimator, out: Path) -> Any:
         raise ValueError(f"the model in {out} is a {type(saved).__name__}, and not this recipe's")
     # A forecaster keeps its own rule for absent rows, unless the recipe names one.
     free = {"n_rounds"} if getattr(wanted, "absent", None) else {"n_rounds", "absent"}
+    free |= set() if saved.training_file_ else {"split", "holdout"}  # Their defaults have changed.
     if changed := sorted(changed_options(wanted, saved).keys() - free):
         raise ValueError(f"--more_rounds needs the saved run's options, but {changed[0]} differs")
     return saved

@@ -64,6 +64,14 @@ KINDS = {
 }
 
 
+def crps_before_balance(model, X, y):
+    """The CRPS of the sharpened median, which is what the rounds are validated by."""
+    ensemble = model.ensemble_
+    median = gmb.geometric_median(torch.from_numpy(model.predict_members(X)), ensemble.votes)
+    points = ensemble.target.sharpen(median, ensemble.sharpness)
+    return ensemble.target.distribution(points).crps(y).mean().item()
+
+
 def share_data(n=200, validate=True, **options):
     def dataset(n, seed):
         X, P = shares(n, seed)

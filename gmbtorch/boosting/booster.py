@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gmbtorch.boosting.balancing import balance
 from gmbtorch.boosting.certification import certify
 from gmbtorch.boosting.config import BoostingConfig
-from gmbtorch.boosting.history import MIN_MEMBERS, History, best_round, failure, reason_to_stop
+from gmbtorch.boosting.history import History, best_round, failure, reason_to_stop
 from gmbtorch.boosting.rounds import EarlierRounds, MemberRecord, RoundSpec
 from gmbtorch.boosting.validation import OutOfFold, validation_score
 from gmbtorch.boosting.weights import KEPT, Errors, RoundResult, RowWeights
@@ -98,7 +99,7 @@ class Booster:
             seed_generators(seed, self.worker.device)
         return block
 
-    def admit(self, spec: RoundSpec, train_steps: int = 0) -> None:
+    def admit(self, spec: RoundSpec, train_steps: int = 0, safe_steps: int = 0) -> None:
         """Score the round's trained member, keep it if it has an edge, and reweight the rows."""
         points = self.points(spec.member, self.val) if self.val else None
         errors, result = self.errors(spec.member), RoundResult("diverged")
@@ -107,9 +108,8 @@ class Booster:
         score, product_bound = None, math.exp(min(self.weights.log_product, 700))
         if result.status in KEPT:
             assert result.epsilon is not None
-            figures = result.step, result.epsilon, product_bound
-            state = snapshot(spec.member)
-            self.members.append(MemberRecord(spec.learner, state, *figures, spec.group, points))
+            figures = result.step, result.epsilon, product_bound, spec.group, safe_steps
+            self.members.append(MemberRecord(spec.learner, snapshot(spec.member), *figures, points))
             if self.val and self.config.monitor:
                 predictions = self._on_validation_rows(self._voters(len(self.members)))
                 score = self.worker.first(validation_score(predictions, self.target, self.config))
@@ -148,8 +148,14 @@ class Booster:
         """Calibrate and certify the first members, by default the best number, on the CPU."""
         config, target, records = self.config, self.target, self._voters(n_members)
         ensemble = self._join(records)
-        if config.calibrate and (predictions := self.out_of_fold(n_members)):
-            ensemble.sharpness = self.worker.first(fit_calibration(target, *predictions))
+        out_of_fold = None
+        if self.earlier.sharpness is not None:
+            ensemble.sharpness = self.earlier.sharpness
+        elif (config.calibrate or config.balance) and (out_of_fold := self.out_of_fold(n_members)):
+            sharpness = fit_calibration(target, *out_of_fold) if config.calibrate else 1.0
+            ensemble.sharpness = self.worker.first(sharpness)
+        if config.balance:
+            balance(ensemble, self.train, out_of_fold, self.worker)
         # A member that hits a row within its own epsilon also hits it within the largest.
         terms = max(record.epsilon for record in records), config.alpha, config.gamma
         claim = Claim(config.geometry, target.d, target.is_one_hot, *terms)
@@ -160,7 +166,7 @@ class Booster:
     def out_of_fold(self, n_members: int | None = None) -> OutOfFold | None:
         """Return the first members' predictions of rows that they never saw, if there are any.
 
-        These are the validation rows. Without those, they are the folds that at least three
+        These are the validation rows. Without those, they are the folds that a whole group of
         members left out, or all the members of a smaller ensemble.
         """
         records, parts = self._voters(n_members), []
@@ -168,7 +174,7 @@ class Booster:
             return self._on_validation_rows(records)
         for group in sorted({record.group for record in records if record.group is not None}):
             unseen = [record for record in records if record.group == group]
-            if len(unseen) >= min(MIN_MEMBERS, len(records)):
+            if len(unseen) >= min(self.config.members_per_fold, len(records)):
                 parts.append(self.predict(self._join(unseen), self._fold(group).inputs))
         if not parts:
             return None
@@ -236,9 +242,9 @@ class Booster:
             x, y = Worker().map(lambda x, _: x, self.train), self.target.for_learner(self.train.y)
             member.learner.fit_weighted(*(t.to(device) for t in (x, y, self.row_weights)))  # type: ignore[operator]
 
-        # Members come in groups of three, and each group leaves out a different fold. A warm member
+        # Members come in groups, and each group leaves out a different fold. A warm member
         # has already seen every row. A frozen one sees none, so it needs no rows excluded.
-        group = (len(self.members) + place) // MIN_MEMBERS
+        group = (len(self.members) + place) // config.members_per_fold
         fold = self._fold(group)
         has_fold = member.is_frozen or not (is_warm or member.fits_itself)
         has_fold = has_fold and self._can_spare(fold)
@@ -261,7 +267,9 @@ class Booster:
         weights = self.row_weights[self.train.rows_of(fold.inputs)]
         both = self.row_weights, self.weights.log_weights.exp()
         is_light = all(w[fold.excluded].sum() < (1 + self.config.holdout) / 2 for w in both)
-        return len(weights) >= MIN_HELD_OUT_ROWS and bool(weights.any()) and is_light
+        # Where each member has its own fold, they add up to enough.
+        least = 2 if self.config.members_per_fold == 1 else MIN_HELD_OUT_ROWS
+        return len(weights) >= least and bool(weights.any()) and is_light
 
     def _voters(self, n_members: int | None) -> list[MemberRecord]:
         """Return those of the first members that have a vote. A perfect member takes it all."""

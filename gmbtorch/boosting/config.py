@@ -11,6 +11,7 @@ from gmbtorch.targets import Target
 from gmbtorch.utils.checks import check_choice, check_integer, check_number
 from gmbtorch.utils.limits import MAX_ROUNDS, check_limit
 
+MIN_MEMBERS = 3  # The median of two members is just one of them.
 DEFAULT_ROUNDS = 5  # An odd number, since a median converges slowly where equal votes can tie.
 # On a noisy target, stronger reweighting would chase the noise and favour rare values.
 _GENTLE_SHRINKAGE = 0.05
@@ -18,7 +19,11 @@ _GENTLE_SHRINKAGE = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class BoostingConfig:
-    """The `BoostingOptions` as a fit uses them. An `epsilon` of None is picked in each round."""
+    """The `BoostingOptions` as a fit uses them. An `epsilon` of None is picked in each round.
+
+    The option `calibrate` is two steps here: `calibrate` fits the sharpness, and `balance` makes
+    the forecasts add up.
+    """
 
     n_rounds: int
     geometry: str
@@ -33,7 +38,9 @@ class BoostingConfig:
     monitor: str | None
     patience: int | None
     holdout: float
+    members_per_fold: int
     calibrate: bool
+    balance: bool
     random_state: int
 
 
@@ -49,14 +56,16 @@ def resolve_rounds(
         "alpha": _alpha(options),
         "shrinkage": _GENTLE_SHRINKAGE if options.epsilon == "auto" and not is_vote else 1.0,
         "start": "fresh",
+        "holdout": 0.1,
+        "members_per_fold": MIN_MEMBERS,
         "monitor": "divergence" if is_vote else target.scores[0],
     }
-    given = {field.name: getattr(options, field.name) for field in fields(BoostingConfig)}
+    given = {field.name: getattr(options, field.name) for field in fields(BoostingOptions)}
     values = given | {name: value for name, value in automatic.items() if given[name] == "auto"}
-    # Sharpness scales the odds of rare outcomes, so a few held-out ones would decide the mean.
     # The guarantee of `gamma` is for the median itself.
-    can_calibrate = target.is_density and not (target.is_mostly_one_value or options.gamma)
-    values["calibrate"] = bool(options.calibrate and can_calibrate and not is_vote)
+    values["balance"] = options.calibrate and target.is_density and not (options.gamma or is_vote)
+    # Sharpness scales the odds of rare outcomes, so a few held-out ones would decide their rate.
+    values["calibrate"] = values["balance"] and not target.is_mostly_one_value
     values["block_size"] = 1 if options.start == "warm" else options.block_size
     values["random_state"] = seed
     return BoostingConfig(**values)
@@ -81,7 +90,9 @@ def check_rounds(options: BoostingOptions, target: Target) -> None:
     check_integer("block_size", options.block_size, least=1)
     check_choice("monitor", options.monitor, ["auto", *target.scores, "divergence", "tail", None])
     check_integer("patience", options.patience, least=1, also=[None])
-    check_number("holdout", options.holdout, least=0, below=1)
+    if options.holdout != "auto":
+        check_number("holdout", options.holdout, least=0, below=1)
+    check_integer("members_per_fold", options.members_per_fold, least=1, also=["auto"])
 
     if options.reweighting == "surrogate" and options.epsilon == "auto":
         raise ValueError("reweighting='surrogate' needs a number for epsilon")

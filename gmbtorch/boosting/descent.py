@@ -64,9 +64,11 @@ class Descent:
 
     def finish(self) -> None:
         """Give the member its best weights, and hand it back to the booster."""
-        if self.stopping:
-            self.stopping.restore_best()
-        self.booster.admit(self.spec, self.steps)
+        safe_steps = self.steps
+        if self.stopping and self.stopping.best_state is not None:
+            self.spec.member.learner.load_state_dict(self.stopping.best_state)
+            safe_steps = self.stopping.safe_steps
+        self.booster.admit(self.spec, self.steps, safe_steps)
 
     def _held_out_scores(self) -> Tensor:
         booster, spec, train = self.booster, self.spec, self.booster.train

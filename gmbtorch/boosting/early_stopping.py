@@ -11,6 +11,7 @@ from gmbtorch.utils.modules import State, snapshot
 
 _CHECKS_PER_ROUND = 12
 _PATIENCE_CHECKS = 5
+_HARMLESS_EXCESS = 0.01
 
 
 class EarlyStopping:
@@ -19,6 +20,9 @@ class EarlyStopping:
     Args:
         score: Returns the learner's present score `[n]` on each held-out row. Lower is better.
         max_steps: The steps of a whole round.
+
+    Attributes:
+        safe_steps: The most steps after which the score was within 1% of the best.
     """
 
     def __init__(self, learner: nn.Module, score: Callable[[], Tensor], max_steps: int) -> None:
@@ -27,7 +31,7 @@ class EarlyStopping:
         self.average = WeightAverage(learner, span=self.interval)
         self.best_scores: Tensor | None = None
         self.best_state: State | None = None
-        self.stale_checks = 0
+        self.safe_steps = self.stale_checks = 0
 
     @property
     def should_stop(self) -> bool:
@@ -38,16 +42,12 @@ class EarlyStopping:
         self.average.update()
         if steps == self.max_steps:
             # The learning rate has fallen to zero, so no average is needed.
-            self._check()
+            self._check(steps)
         elif (self.max_steps - steps) % self.interval == 0:
             with self.average.applied():
-                self._check()
+                self._check(steps)
 
-    def restore_best(self) -> None:
-        if self.best_state is not None:
-            self.learner.load_state_dict(self.best_state)
-
-    def _check(self) -> None:
+    def _check(self, steps: int) -> None:
         scores = self.score()
         excess = scores if self.best_scores is None else scores - self.best_scores
         if excess.isfinite().all() and (self.best_scores is None or excess.mean() < 0):
@@ -58,3 +58,5 @@ class EarlyStopping:
             self.best_state, self.stale_checks = snapshot(self.learner), 0
         else:
             self.stale_checks += 1
+        if not self.stale_checks or excess.mean() <= _HARMLESS_EXCESS * scores.mean().abs():
+            self.safe_steps = steps

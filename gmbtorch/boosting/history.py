@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from gmbtorch.boosting.config import BoostingConfig
+from gmbtorch.boosting.config import MIN_MEMBERS, BoostingConfig
 from gmbtorch.boosting.weights import KEPT
 
 History = list[dict[str, Any]]  # A record for each round.
-
-MIN_MEMBERS = 3  # The median of two members is just one of them.
 
 
 class NoUsableMemberError(RuntimeError):

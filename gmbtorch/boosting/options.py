@@ -38,10 +38,13 @@ class BoostingOptions:
             "auto" is the target's first score. None keeps every member.
         patience: Stop after this many rounds without a better ensemble. None never does.
         holdout: The share of the rows that a fresh member leaves out, for early stopping and for
-            calibration. In a table that is at most 2,048 rows.
-        calibrate: Narrow or widen the median's densities to fit rows that it was not trained on.
-            This is never done for vectors, "vote", `gamma > 0`, or outcomes that are mostly one
-            value.
+            calibration. In a table that is about 2,048 rows at most. "auto" is 0.1, or 0.2 in a
+            table of under 200 rows.
+        members_per_fold: How many members in turn leave out the same rows. "auto" is 3, so that
+            their median can be calibrated. An estimator takes 1, which holds out more rows in all,
+            for outcomes and for a table that is small or has groups or dates.
+        calibrate: Narrow or widen the median's densities to fit rows that it was not trained on,
+            and make the forecasts add up. Neither is done for vectors, "vote" or `gamma > 0`.
         random_state: The seed, or a NumPy generator to draw it from. None draws it from torch's
             global generator. On a CPU, a seed and a thread count give the same model bit for bit.
     """
@@ -58,6 +61,7 @@ class BoostingOptions:
     block_size: int = 1
     monitor: str | None = "auto"
     patience: int | None = 4
-    holdout: float = 0.1
+    holdout: float | Auto = "auto"
+    members_per_fold: int | Auto = "auto"
     calibrate: bool = True
     random_state: int | None = None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from gmbtorch.members.member import Member
+from gmbtorch.model.calibration import Sharpness
 from gmbtorch.utils.modules import State
 
 
@@ -48,6 +49,7 @@ class MemberRecord(NamedTuple):
         epsilon: The divergence beyond which it missed a row.
         product_bound: The bound of the ensemble that ends with this member.
         group: The number of the fold that it never saw, if any.
+        safe_steps: How many steps it took before it clearly began to overfit.
         validation_points: `[n, d]`, its predictions of the validation rows, if there are any.
     """
 
@@ -57,6 +59,7 @@ class MemberRecord(NamedTuple):
     epsilon: float
     product_bound: float
     group: int | None
+    safe_steps: int
     validation_points: Tensor | None
 
 
@@ -66,7 +69,9 @@ class EarlierRounds(NamedTuple):
     Attributes:
         members: The learner's number and the weights of each member. They are admitted again.
         discarded: How many further rounds that fit ran. New rounds skip their seeds.
+        sharpness: The calibration that it found, if that is to be used in place of a new one.
     """
 
     members: Sequence[tuple[int, State]] = ()
     discarded: int = 0
+    sharpness: Sharpness | None = None

@@ -16,9 +16,10 @@ from rich.table import Table
 
 from gmbtorch.boosting.history import NoUsableMemberError
 from gmbtorch.commands.read_options import ReadOptions
+from gmbtorch.data.table.categories import NewLevelsWarning
 from gmbtorch.data.table.columns import UnreadableValueError
-from gmbtorch.data.table.features import NewLevelsWarning
 from gmbtorch.data.table.markers import SuspectMarkerError
+from gmbtorch.utils.wording import readable_scores
 
 # Column names and paths are the user's text, not markup.
 console = Console(markup=False, highlight=False, emoji=False)
@@ -54,8 +55,8 @@ def new_parser(command: str, description: str | None) -> ArgumentParser:
 
 def print_scores(title: str, scores: pd.DataFrame) -> None:
     table = Table(str(scores.index.name or "score"), *scores.columns, title=title)
-    for name, row in scores.iterrows():
-        table.add_row(str(name), *(f"{value:.4g}" for value in row))
+    for name, row in readable_scores(scores).iterrows():
+        table.add_row(str(name), *row)
     console.print(table)
 
 

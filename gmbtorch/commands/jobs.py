@@ -1,4 +1,8 @@
-"""What the train command does with a table, and with series: read and check, fit, then score."""
+"""What the train command does with a table, and with series: read and check, score, then fit.
+
+The scores come from a copy of the model that is trained without some rows. The model that is saved
+then trains on all of them.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,11 +16,11 @@ from jsonargparse import Namespace
 from gmbtorch.commands.console import console
 from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind, time_columns
-from gmbtorch.commands.tables import read_table, refuse_totals, require_columns
+from gmbtorch.commands.tables import read_table, read_weights, refuse_totals, require_columns
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
 from gmbtorch.data.splits import split_test_rows
 from gmbtorch.data.table.columns import as_text, is_blank, kind_of, parse_numbers
-from gmbtorch.data.table.inputs import as_sample
+from gmbtorch.data.table.inputs import Sample, as_sample
 from gmbtorch.estimators.config import check_options
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.table import GeoMedEstimator, checked_target
@@ -28,25 +32,34 @@ if TYPE_CHECKING:  # It is slow to import, and --help needs none of it.
 
 # The readers' names for a first column without a header, which holds row numbers.
 _ROW_NUMBERS = re.compile(r"column0+|Unnamed: 0")
-_MAX_TEST_WINDOWS = 8
+_MAX_TEST_WINDOWS, _MIN_TRAINING_STEPS = 8, 3
+_SAVED_MODEL = "The saved model was then trained on all the rows."
 
 
 class TableJob:
-    """Trains on a table, and scores the model on random rows that it held out."""
+    """Scores a model on rows of a table that it held out, and trains it on all of them."""
 
     def __init__(self, recipe: Namespace) -> None:
         if not recipe.target:
             raise ValueError("name the columns to predict in --target, or set --horizon for series")
         are_labels = recipe.kind == Labels.kind
-        as_written = recipe.drop + (recipe.target if are_labels else [])
+        roles = [name for name in (recipe.weight, recipe.groups) if name]
+        as_written = (
+            recipe.drop
+            + ([recipe.groups] if recipe.groups else [])
+            + (recipe.target if are_labels else [])
+        )
         table = _read(recipe, lambda name: _matches_any(name, as_written))
         self.columns = [name for name in table.columns if name not in _index_columns(table)]
         targets, dropped = (_select(table, names, recipe) for names in (recipe.target, recipe.drop))
-        features = _usable(table.drop(columns=targets + dropped), recipe)
+        require_columns(table, roles, recipe.data)
+        weights = read_weights(table, recipe.weight, recipe.data) if recipe.weight else None
+        features = _usable(table.drop(columns=targets + dropped + roles), recipe)
         y = table[targets]
         if are_labels:
             y = y.apply(_typed_labels, missing=recipe.read.missing)
-        sample = as_sample(features, y, markers=recipe.missing_values)
+        groups = table[recipe.groups] if recipe.groups else None
+        self.rows = sample = as_sample(features, y, weights, None, recipe.missing_values, groups)
         self.model: GeoMedEstimator = make_estimator(recipe, table_kind(recipe, sample.y))
         # Check every row now: a bad one among the held-out rows would only show after training.
         target = checked_target(self.model, sample.y)
@@ -54,29 +67,49 @@ class TableJob:
         check_options(self.model, target)
         _print_columns({str(name): kind_of(column) for name, column in sample.X.items()})
         console.print(f"Predicting {target.kind} from {len(sample.y)} rows")
-        self.train, self.test = split_test_rows(
-            sample, recipe.test_fraction, recipe.random_state, keep_each_class=not target.is_numeric
+        self.share, self.seed, self.has_classes = (
+            recipe.test_fraction,
+            recipe.random_state,
+            not target.is_numeric,
         )
 
+    def hold_out(self, model: GeoMedEstimator, **options: Any) -> None:
+        """Train this copy of the model without the test rows, if there are any."""
+        self.train, self.test, self.which = split_test_rows(
+            self.rows, self.share, self.seed, model.split, self.has_classes
+        )
+        if n_rows := len(self.test.y):
+            hint = "; for other rows, set --split random" if "latest" in self.which else ""
+            console.print(f"Training without {n_rows:,} rows {self.which}, to score them{hint}")
+            self.scored = _fit_table(model, self.train, **options)
+
     def fit(self, **options: Any) -> GeoMedEstimator:
-        self.model.fit(self.train.X, self.train.y, **options)
+        _fit_table(self.model, self.rows, **options)
         if unused := self.model.encoder_.unused_columns():
             console.print(f"Unused, since no value repeats: {', '.join(unused)}")
         return self.model
 
-    def assess(self) -> "Assessment | None":
+    def assess(self) -> "Assessment | str":
+        """Return the results on the test rows, or why there are none."""
         from gmbtorch.evaluation.assessment import assess_table
 
-        X, y, _ = self.test
-        return assess_table(self.model, X, y, baseline=self.train) if len(y) else None
+        X, y, weights, _ = self.test
+        if not self.share:
+            return "--test_fraction is 0, so no rows were held out."
+        if not len(y):
+            return f"None of the {len(self.rows.y)} rows could be spared for testing."
+        origin = f"On {len(y):,} held-out rows {self.which}. {_SAVED_MODEL}"
+        return assess_table(self.scored, X, y, self.train, weights)._replace(origin=origin)
 
 
 class SeriesJob:
-    """Trains on series, and scores the model on their last windows, which it held out."""
+    """Scores a model on the last windows of series, and trains it on all the rows."""
 
     def __init__(self, recipe: Namespace) -> None:
         if recipe.horizon is None or len(recipe.target) > 1:
             raise ValueError("series need a --horizon, and take one --target")
+        if given := [name for name in ("weight", "groups") if recipe[name]]:
+            raise ValueError(f"--{given[0]} is for tables, but these are series")
         patterns = [name for role in ("target", *COVARIATES) for name in recipe[role]]
         parsed = [*patterns, *time_columns(recipe), *([] if recipe.target else ["y"])]
         self.table = table = _read(
@@ -96,26 +129,50 @@ class SeriesJob:
             console.print(f"Not named as covariates, and so unused: {', '.join(unused)}")
         lengths = table.get(recipe.id_column, pd.Series(0, table.index)).value_counts()
         console.print(f"Forecasting {len(lengths)} series from {len(table)} rows")
-        spare = int(recipe.test_fraction * lengths.median()) // max(recipe.horizon, 1)
-        by_default = min(spare, _MAX_TEST_WINDOWS)
+        by_default = default_test_windows(table, self.model, recipe.test_fraction)
         self.n_windows = by_default if recipe.n_windows is None else recipe.n_windows
+        self.is_too_short = bool(recipe.test_fraction) and recipe.n_windows is None
+
+    def hold_out(self, model: GeoMedForecaster, **options: Any) -> None:
+        """Train this copy of the model without the test windows, if there are any."""
+        if self.n_windows:
+            steps = self.n_windows * model.horizon
+            console.print(f"Training without the last {steps:,} steps, to score them")
+            self.backtest = model.backtest(self.table, self.n_windows, refit=True, **options)
 
     def fit(self, **options: Any) -> GeoMedForecaster:
-        if self.n_windows:
-            self.backtest = self.model.backtest(self.table, self.n_windows, refit=True, **options)
-            self.model = self.backtest.model
-        else:
-            self.model.fit(self.table, **options)
+        self.model.fit(self.table, **options)
         tuned = self.model.tuned_params_
         console.print(
             *(f"{name} {tuned[name]}" for name in ("freq", "seasons", "context")), sep=", "
         )
         return self.model
 
-    def assess(self) -> "Assessment | None":
+    def assess(self) -> "Assessment | str":
+        """Return the results on the test windows, or why there are none."""
         from gmbtorch.evaluation.assessment import assess_series
 
-        return assess_series(self.backtest, self.table, self.n_windows) if self.n_windows else None
+        if not self.n_windows and self.is_too_short:
+            return "Most series are too short to hold a horizon out: lower --horizon for scores."
+        if not self.n_windows:
+            return "--n_windows or --test_fraction is 0, so no rows were held out."
+        results = assess_series(self.backtest, self.table, self.n_windows)
+        steps = f"the last {self.n_windows * self.model.horizon:,} steps"
+        return results._replace(
+            origin=f"On {results.n_rows:,} held-out rows of {steps}. {_SAVED_MODEL}"
+        )
+
+
+def default_test_windows(table: pd.DataFrame, model: GeoMedForecaster, share: float) -> int:
+    """Return how many horizons make up this `share` of the median series: one to eight, or none."""
+    length = table.get(model.id_column, pd.Series(0, table.index)).value_counts().median()
+    if not share or length < model.horizon + _MIN_TRAINING_STEPS:
+        return 0
+    return int(np.clip(share * length // max(model.horizon, 1), 1, _MAX_TEST_WINDOWS))
+
+
+def _fit_table(model: GeoMedEstimator, rows: Sample, **options: Any) -> GeoMedEstimator:
+    return model.fit(rows.X, rows.y, rows.weights, groups=rows.groups, **options)
 
 
 def _read(recipe: Namespace, is_text: IsText) -> pd.DataFrame:

@@ -13,8 +13,8 @@ from gmbtorch.commands.console import new_parser
 from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.commands.run_folder import refuse_input
 from gmbtorch.commands.tables import read_chunks, refuse_totals, require_columns
+from gmbtorch.data.table.categories import CategoryEncoder, NewLevelsWarning
 from gmbtorch.data.table.columns import parse_numbers
-from gmbtorch.data.table.features import CategoryEncoder, NewLevelsWarning
 from gmbtorch.data.table.inputs import are_numbered
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.forecaster import GeoMedForecaster

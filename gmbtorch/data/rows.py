@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,18 +16,6 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from gmbtorch.utils.checks import check_weights
-
-
-class Timeline(NamedTuple):
-    """Where each input lies in time, so that rows can be split by time.
-
-    Attributes:
-        ages: `[inputs]`, the steps from the input's first row to the end of its series.
-        lengths: `[inputs]`, the steps in its series.
-    """
-
-    ages: Tensor
-    lengths: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +26,16 @@ class Rows(ABC):
         ids: `[inputs]`, the position of each input in the source.
         weights: `[rows]`, float64, the sample weights.
         chunk_size: How many inputs to read at a time when scoring.
-        timeline: None unless the rows must be split by time.
+        groups: `[inputs]`, a number for each group of inputs that a split must keep together.
+        ages: `[inputs]`, the steps from each input's first row to the end of the data. Rows that
+            have ages are split by time.
     """
 
     ids: Tensor
     weights: Tensor
     chunk_size: int
-    timeline: Timeline | None = field(default=None, kw_only=True)
+    groups: Tensor | None = field(default=None, kw_only=True)
+    ages: Tensor | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -89,9 +80,9 @@ class Rows(ABC):
 
     def take(self, inputs: Tensor) -> Self:
         """Return only these inputs. The source is shared, not copied."""
-        timeline = self.timeline and Timeline(*(part[inputs] for part in self.timeline))
+        groups, ages = (None if part is None else part[inputs] for part in (self.groups, self.ages))
         weights = self.weights[self.rows_of(inputs)]
-        return replace(self, ids=self.ids[inputs], weights=weights, timeline=timeline)
+        return replace(self, ids=self.ids[inputs], weights=weights, groups=groups, ages=ages)
 
     def to(self, device: torch.device) -> Self:
         """Return the rows with their source on `device`, where that is possible and pays."""

@@ -1,27 +1,62 @@
 """Choose bins for a sample of outcomes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from gmbtorch.distributions.bins import Bins
+from gmbtorch.maths.outliers import fences
 from gmbtorch.utils.limits import MAX_BINS
 
 Bounds = tuple[float | None, float | None]
 Floats = NDArray[np.float64]
 
 _SMOOTHING_BINS = 4  # The standard deviation of the Gaussian smoothing kernel, in bins.
+# Tails are heavy if the values span this many interquartile ranges. Normal ones span under 6.
+_HEAVY_SPAN = 10
+_LINEAR_SPAN = 1.5  # The width of a `LogScale`, in interquartile ranges.
 
 
-def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
+class LogScale(NamedTuple):
+    """A scale for heavy tails. It is linear within a `width` of the `centre`, and then a log."""
+
+    centre: float
+    width: float
+
+    @classmethod
+    def for_heavy_tails(cls, y: Floats) -> "LogScale | None":
+        """Return the scale for the outcomes `y` `[n]`, or None if their tails are not heavy."""
+        others = y[~np.isin(y, _atoms(y))]
+        if len(others) < 20:
+            return None
+        small, low, centre, high = np.quantile(others, [0.05, 0.25, 0.5, 0.75]).tolist()
+        least, most = fences(torch.from_numpy(others))
+        if not most - least > _HEAVY_SPAN * (high - low) > 0:
+            return None
+        are_amounts = least >= 0 and 0 < small < high - low
+        return cls(0.0, small) if are_amounts else cls(centre, _LINEAR_SPAN * (high - low))
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.arcsinh((values - self.centre) / self.width)
+
+    def inverse(self, scaled: Floats) -> Floats:
+        return self.centre + self.width * np.sinh(scaled)
+
+
+def fit_bins(y: Floats, n_bins: int, bounds: Bounds, scale: LogScale | None = None) -> Bins:
     """Choose about `n_bins` bins for the outcomes `y` `[n]`.
 
     Values that repeat often become point masses, and each end gets a tail unless it is at a bound.
+    The bins are spread on the `scale`, if there is one.
     """
     if not isinstance(n_bins, int | np.integer) or not 2 <= n_bins <= MAX_BINS:
         raise ValueError(f"n_bins must be an integer from 2 to {MAX_BINS}, got {n_bins!r}")
-    atoms = _atoms(y)
+    least, most = fences(torch.from_numpy(y))
+    atoms = _atoms(y[(least <= y) & (y <= most)])
     lower, upper = _resolve_bounds(y, atoms, bounds)
     if y.min() == y.max():
         return Bins([y[0], y[0]])
@@ -33,7 +68,11 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds) -> Bins:
     first, last = y[tail_rows], y[-1 - tail_rows]
     body = y[(y >= first) & (y <= last) & ~np.isin(y, atoms)]
     count = max(math.ceil(n_bins * len(body) / len(y)), min(n_bins // 2, len(body) // 8))
-    inner = _spread_edges(body, first, last, count)
+    if scale:
+        low, high = scale(np.array([first, last]))
+        inner = scale.inverse(_spread_edges(scale(body), low, high, count)[1:-1])
+    else:
+        inner = _spread_edges(body, first, last, count)
     # Between two point masses with no row in between, one bin is enough.
     occupied = np.isin(np.searchsorted(atoms, inner), np.searchsorted(atoms, body))
     inner = np.array([first, *inner[occupied], last])
@@ -83,6 +122,12 @@ def even_positions(counts: Floats, bins: Bins) -> Floats:
     return (spans.cumsum() - spans / 2) / spans.sum()
 
 
+def normal_positions(masses: Floats) -> Floats:
+    """Return positions `[K]` in `[0, 1]` on which the bins' `masses` form a normal distribution."""
+    scores = ndtri(masses.cumsum() - masses / 2)
+    return (scores - scores[0]) / (scores[-1] - scores[0])
+
+
 def _is_continuous(counts: Floats, bins: Bins) -> NDArray[np.bool_]:
     """Return a mask `[K]` of the bins that are neither point masses nor empty gaps between them."""
     atom = np.pad(bins.is_atom.numpy(), 1, constant_values=True)
@@ -103,10 +148,13 @@ def _atoms(y: Floats) -> Floats:
 def _resolve_bounds(y: Floats, atoms: Floats, bounds: Bounds) -> tuple[float, float]:
     """Return the bounds as numbers.
 
-    The lower bound defaults to 0 if `y` is non-negative, and has a point mass at 0 or is integral.
+    The lower bound defaults to 0 if `y` is non-negative, and has a point mass at 0, is integral, or
+    is skewed as amounts are.
     """
     lower, upper = check_bounds(bounds, y.min(), y.max())
-    counts_or_amounts = y.min() >= 0 and (0 in atoms or (y == y.round()).all())
+    low, centre, high = np.quantile(y, [0.1, 0.5, 0.9])
+    is_skewed = high - centre > 2 * (centre - low) and high > 3 * low
+    counts_or_amounts = y.min() >= 0 and (0 in atoms or (y == y.round()).all() or is_skewed)
     return 0.0 if bounds[0] is None and counts_or_amounts else lower, upper
 
 

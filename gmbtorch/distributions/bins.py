@@ -1,11 +1,12 @@
 """Bins on the real line, and the distribution of a value within each bin."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 # An unbounded tail's probability decays like x^-4. That is slow enough for an outlier to keep a
 # usable log density, and fast enough for a finite variance.
@@ -136,6 +137,14 @@ class Bins:
         if device not in self._copies:  # Copies are cached, since making one synchronises a GPU.
             self._copies[device] = Bins(self.edges, self.tail_scales, device)
         return self._copies[device]
+
+    def masses(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return the probabilities `[n, K]` under a `cdf` that maps values `[m]` to `[n, m]`."""
+        edges = self.edges[1:-1]
+        # A bin ends just below its upper edge, unless it is a point mass on that edge.
+        ends = edges.where(self.is_atom[:-1], edges.nextafter(edges.new_tensor(-math.inf)))
+        masses = pad(pad(cdf(ends), (1, 0)), (0, 1), value=1).diff().clamp_min(0)
+        return masses / masses.sum(-1, keepdim=True)
 
     def covers(self, values: Tensor) -> Tensor:
         """Return a mask of the `values` that lie between the outer edges, inclusive."""

@@ -1,24 +1,74 @@
-"""A Gaussian copula for the dependence between forecast errors at the steps of a horizon."""
+"""A Gaussian copula for the dependence of forecast errors, between steps and between series.
+
+A normal score is the standard normal quantile of a forecast's CDF at the true value.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 _MIN_EIGENVALUE = 1e-4
+_MAX_FACTORS = 8
+_CHANCE_MARGIN = 1.1  # A factor must be this much stronger than any among unrelated series.
 
 
-def fit_correlation(points: Tensor, truth: Tensor, known: Tensor) -> Tensor:
-    """Return the correlation `[horizon, horizon]` between the normal scores of forecast errors.
+class Copula(NamedTuple):
+    """Joins the forecasts of S series into paths.
 
-    A normal score is the standard normal quantile of the forecast's CDF at the true value.
+    On each date, a series' shock mixes k shocks that all the series share with one of its own.
+
+    Attributes:
+        step_correlation: `[horizon, horizon]`, between the steps of one series.
+        loadings: `[S, k]`, the weights of the shared shocks. Each row's norm is at most 1.
+        origins: `[S]`, the date of each series' first step, counted in steps.
+    """
+
+    step_correlation: Tensor
+    loadings: Tensor
+    origins: Tensor
+
+    @classmethod
+    def independent(cls, n_series: int, horizon: int) -> "Copula":
+        identity = torch.eye(horizon, dtype=torch.float64, device="cpu")
+        return cls(identity, identity.new_zeros(n_series, 0), identity.new_zeros(n_series).long())
+
+    def of(self, series: Any) -> "Copula":
+        """Return the copula of these series alone."""
+        return self._replace(loadings=self.loadings[series], origins=self.origins[series])
+
+    def draw(self, sample_shape: Sequence[int], generator: torch.Generator | None) -> Tensor:
+        """Return uniform levels `[*sample_shape, S, horizon]`."""
+
+        def normal(*shape: int) -> Tensor:
+            size = (*sample_shape, *shape)
+            return torch.randn(size, generator=generator, dtype=torch.float64, device="cpu")
+
+        steps = torch.arange(len(self.step_correlation), device="cpu")
+        dates, places = (self.origins[..., None] + steps).unique(return_inverse=True)
+        own_share = (1 - self.loadings.square().sum(-1, keepdim=True)).clamp_min(0)
+        shocks = own_share.sqrt() * normal(*places.shape)
+        for loading in self.loadings.unbind(-1):
+            shocks += loading[..., None] * normal(len(dates))[..., places]
+        scores = shocks @ torch.linalg.cholesky(self.step_correlation).T
+        return torch.special.ndtr(scores).clamp(2**-53, 1 - 2**-53)
+
+
+def normal_scores(points: Tensor, truth: Tensor) -> Tensor:
+    """Return the scores `[...]` of bins' probabilities `[..., d]`, given the true bins one-hot."""
+    points = points.double()
+    mass, through = (points * truth).sum(-1), (points.cumsum(-1) * truth).sum(-1)
+    return torch.special.ndtri((through - mass / 2).clamp(1e-4, 1 - 1e-4))
+
+
+def fit_correlation(scores: Tensor) -> Tensor:
+    """Return the steps' correlation `[horizon, horizon]`.
 
     Args:
-        points: The forecast probabilities of the bins, `[windows, horizon, d]`.
-        truth: The true bins, one-hot, `[windows, horizon, d]`.
-        known: A mask `[windows, horizon]` of the steps whose true value was observed.
+        scores: The normal scores `[windows, horizon]`, NaN where the truth is unknown.
     """
-    points, known = points.double(), known.double()
-    mass, through = (points * truth).sum(-1), (points.cumsum(-1) * truth).sum(-1)
-    scores = torch.special.ndtri((through - mass / 2).clamp(1e-4, 1 - 1e-4)) * known
+    known, scores = (~scores.isnan()).double(), scores.nan_to_num(0)
     # The scores are not centred, since a bias shared by all steps also adds error to their total.
     squares = scores.square().T @ known
     correlation = (scores.T @ scores / (squares * squares.T).sqrt()).nan_to_num(0).fill_diagonal_(1)
@@ -28,3 +78,30 @@ def fit_correlation(points: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     covariance = vectors * values.clamp_min(_MIN_EIGENVALUE) @ vectors.T
     deviations = covariance.diagonal().sqrt()
     return covariance / deviations / deviations[:, None]
+
+
+def fit_loadings(scores: Tensor) -> Tensor:
+    """Return the series' loadings `[S, k]`, by probabilistic principal component analysis.
+
+    Args:
+        scores: The normal scores `[S, origins, horizon]`, NaN where the truth is unknown.
+    """
+    n_series, n_origins, _ = scores.shape
+    is_known = ~scores.isnan()
+    unit = torch.nn.functional.normalize(scores.nan_to_num(0).flatten(1)).view(scores.shape)
+    directions, sizes, factors = torch.linalg.svd(unit.flatten(1), full_matrices=False)
+
+    # Rolling each series by its own number of origins shows what chance alone would give.
+    generator = torch.Generator().manual_seed(0)
+    lags = torch.randperm(n_series, generator=generator, device="cpu") * n_origins // n_series
+    orders = (torch.arange(n_origins, device="cpu")[:, None] + lags[:, None, None]) % n_origins
+    by_chance = torch.linalg.svdvals(unit.take_along_dim(orders, dim=1).flatten(1))[0].square()
+    variances = sizes.square()
+    k = min(int((variances > _CHANCE_MARGIN * by_chance).sum()), _MAX_FACTORS, n_series - 1)
+
+    noise = variances[k:].sum() / (n_series - k)
+    loadings = directions[:, :k] * (variances[:k] - noise).clamp_min(0).sqrt()
+    # A series that lacks some dates met only a part of each factor.
+    met = is_known.flatten(1).double() @ factors[:k].square().T
+    loadings = loadings / met.clamp_min(0.1).sqrt()
+    return loadings / loadings.norm(dim=1, keepdim=True).clamp_min(1)

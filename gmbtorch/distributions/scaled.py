@@ -9,6 +9,7 @@ from torch.distributions import constraints
 
 from gmbtorch.distributions.base import PredictiveDistribution
 from gmbtorch.distributions.binned import BinnedDistribution
+from gmbtorch.distributions.copula import Copula
 from gmbtorch.distributions.scores import pinball_loss
 
 _CRPS_LEVELS = [(step + 0.5) / 200 for step in range(200)]
@@ -19,10 +20,11 @@ class Scaling(NamedTuple):
 
     Attributes:
         anchor: `[windows, horizon]`, a simple forecast made from the window's past.
-        scale: `[windows, 1]`, the typical error of that forecast.
+        scale: `[windows, 1]` or `[windows, horizon]`, the typical error of that forecast.
         lower: `[windows, 1]`, the bound that no value goes below.
         upper: `[windows, 1]`, the bound that no value goes above.
         whole: `[windows, 1]`, whether values are rounded to whole numbers.
+        n_known: `[windows, 1]`, how many past values the anchor and the scale rest on.
     """
 
     anchor: Tensor
@@ -30,6 +32,12 @@ class Scaling(NamedTuple):
     lower: Tensor
     upper: Tensor
     whole: Tensor
+    n_known: Tensor
+
+    @classmethod
+    def cat(cls, parts: Sequence["Scaling"]) -> "Scaling":
+        """Return the windows of all the `parts`, in order."""
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class SeriesDistribution(PredictiveDistribution):
@@ -43,24 +51,38 @@ class SeriesDistribution(PredictiveDistribution):
         body: The distribution of `z`.
         ends: `[S, horizon, 2]`, the probabilities of the two bounds.
         scaling: The anchors, scales and bounds.
-        correlation: `[horizon, horizon]`, of the Gaussian copula that joins a sample's steps.
+        copula: Joins the steps and the series of a sample. Without one, they are independent.
+        exact_ends: Whether a whole number is kept from rounding onto a bound that has its own mass.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(
-        self, body: BinnedDistribution, ends: Tensor, scaling: Scaling, correlation: Tensor
+        self,
+        body: BinnedDistribution,
+        ends: Tensor,
+        scaling: Scaling,
+        copula: Copula | None = None,
+        exact_ends: bool = False,
     ) -> None:
-        self.body, self.scaling, self.correlation = body, scaling, correlation
+        self.body, self.scaling, self.copula = body, scaling, copula
         self._lower, self._upper, self._whole = scaling.lower, scaling.upper, scaling.whole
         self.ends = ends.double() * torch.stack([self._lower, self._upper], -1).isfinite()
+        self.exact_ends = exact_ends
+        # The least and greatest value that `z` can give.
+        has_room = self._whole & (self._upper - self._lower > 1) & exact_ends
+        margins = ((self.ends > 0) & has_room[..., None]).double()
+        self._least, self._most = self._lower + margins[..., 0], self._upper - margins[..., 1]
         self._between = 1 - self.ends.sum(-1)
         super().__init__(body.batch_shape, body.probs.device)
 
     def __getitem__(self, series: Any) -> "SeriesDistribution":
         """Return the distributions of these series."""
         scaling = Scaling(*(field[series] for field in self.scaling))
-        return SeriesDistribution(self.body[series], self.ends[series], scaling, self.correlation)
+        copula = self.copula and self.copula.of(series)
+        return SeriesDistribution(
+            self.body[series], self.ends[series], scaling, copula, self.exact_ends
+        )
 
     @property
     def support(self) -> constraints.Constraint:
@@ -110,11 +132,9 @@ class SeriesDistribution(PredictiveDistribution):
     def sample(
         self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None
     ) -> Tensor:
-        """Draw paths `[*sample_shape, S, horizon]`, whose steps are correlated as errors were."""
-        shape = (*sample_shape, *self.batch_shape)
-        noise = torch.randn(shape, generator=generator, dtype=torch.float64, device=self._device)
-        levels = torch.special.ndtr(noise @ torch.linalg.cholesky(self.correlation).T)
-        return self.icdf(levels.clamp(2**-53, 1 - 2**-53))
+        """Draw paths `[*sample_shape, S, horizon]`, which move together as the errors did."""
+        copula = self.copula or Copula.independent(*self.batch_shape)
+        return self.icdf(copula.draw(sample_shape, generator))
 
     def crps(self, value: Any) -> Tensor:
         """Return the CRPS, as twice the pinball loss over 200 levels."""
@@ -126,10 +146,12 @@ class SeriesDistribution(PredictiveDistribution):
     def _values(self, z: Tensor) -> Tensor:
         values = self.scaling.anchor + self.scaling.scale * z
         # Adding zero turns the -0.0 of rounding into 0.0.
-        return values.round().where(self._whole, values).clamp(self._lower, self._upper) + 0.0
+        return values.round().where(self._whole, values).clamp(self._least, self._most) + 0.0
 
     def _latent_cdf(self, value: Tensor) -> Tensor:
-        return self.ends[..., 0] + self._between * self.body.cdf(self._standard(value))
+        share = self.body.cdf(self._standard(value))
+        share = share.masked_fill(value < self._least, 0).masked_fill(value > self._most, 1)
+        return self.ends[..., 0] + self._between * share
 
     def _expect(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         means = self.body.bins.within.mean_minus(0).view(-1, *[1] * len(self.batch_shape))

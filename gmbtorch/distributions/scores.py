@@ -28,3 +28,16 @@ def calibration_gaps(forecast: PredictiveDistribution, y: Tensor, n_levels: int 
     top, jump = forecast.cdf(y)[..., None], forecast.point_mass(y)[..., None]
     levels = torch.arange(1, n_levels + 1, dtype=top.dtype, device=top.device) / (n_levels + 1)
     return torch.where(jump > 0, (1 + (levels - top) / jump).clamp(0, 1), top <= levels) - levels
+
+
+def outcome_columns(
+    forecast: PredictiveDistribution, y: Tensor, generator: torch.Generator
+) -> dict[str, Tensor]:
+    """Return what checks a forecast, flattened: "y", the "mean", the "variance" and the "pit".
+
+    On a point mass the PIT is drawn from across the jump, so that ties cannot hide an error.
+    """
+    draws = torch.rand(y.shape, generator=generator, dtype=torch.float64, device="cpu")
+    pit = forecast.cdf(y).cpu() - draws * forecast.point_mass(y).cpu()
+    columns = {"y": y, "mean": forecast.mean, "variance": forecast.variance, "pit": pit}
+    return {name: values.flatten().cpu() for name, values in columns.items()}

@@ -12,12 +12,17 @@ from torch.nn.functional import pad
 from gmbtorch.data.series.anchors import by_phase, latest_known
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.windows import Windowing
-from gmbtorch.distributions.scores import is_inside, pinball_loss
+from gmbtorch.distributions.scores import is_inside, outcome_columns, pinball_loss
+from gmbtorch.model.predictor import Predictor
 
 Model = TypeVar("Model")
 
 LEVELS = [tenths / 10 for tenths in range(1, 10)]
 _CHUNK_WINDOWS = 4096
+
+
+class AllWindowsSeenError(ValueError):
+    """A model was trained on every window that a backtest would score."""
 
 
 @dataclass(repr=False)
@@ -36,7 +41,7 @@ class Backtest(Generic[Model]):
 
     @property
     def scores(self) -> pd.DataFrame:
-        """WQL, MASE and the 80% interval's coverage, for the model and the seasonal naive."""
+        """WQL, MASE, 80% coverage, and the mean's bias and RMSE, for the model and the naive."""
         return pd.DataFrame(
             {name: _scores(t.mean().to_frame().T).iloc[0] for name, t in self._terms.items()}
         )
@@ -52,6 +57,19 @@ class Backtest(Generic[Model]):
         """How many known values were scored."""
         return int(self._terms["model"]["size"].count())
 
+    @property
+    def outcomes(self) -> pd.DataFrame:
+        """For each known value: "y", and its forecast's "mean", "variance" and "pit"."""
+        terms = self._terms["model"]
+        return terms.loc[terms["y"].notna(), ["y", "mean", "variance", "pit"]].assign(weight=1.0)
+
+    @property
+    def window_losses(self) -> pd.DataFrame:
+        """Each window's part in the WQL, for the model and the seasonal naive forecast."""
+        size = self._terms["model"]["size"].sum()
+        by_name = {name: t.groupby("window")["pinball"].sum() for name, t in self._terms.items()}
+        return 2 * pd.DataFrame(by_name) / size
+
     def up_to(self, step: int) -> "Backtest[Model]":
         """Return the backtest of the first steps alone."""
         kept = self._terms["model"]["step"] <= step
@@ -63,34 +81,50 @@ class Backtest(Generic[Model]):
 
 
 def score_windows(
-    forecasts: pd.DataFrame, target_column: str, panel: Panel, windowing: Windowing, origins: Tensor
+    predictor: Predictor, panel: Panel, windowing: Windowing, origins: Tensor
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
-    """Return the deciles' `forecasts` with the truth, and each forecaster's terms of the scores."""
-    y = panel.values[windowing.ahead(origins)]
-    model = torch.from_numpy(forecasts[[f"q{level}" for level in LEVELS]].to_numpy().copy())
-    naive = [_seasonal_naive(panel, windowing, part) for part in origins.split(_CHUNK_WINDOWS)]
-    deciles = {"model": model.unflatten(0, y.shape), "seasonal naive": torch.cat(naive)}
+    """Return each step's forecast and cutoff, and each forecaster's terms of the scores."""
+    y, generator = panel.values[windowing.ahead(origins)], torch.Generator().manual_seed(0)
+    tables, outcomes = [], []
+    forecasts = predictor.forecasts(windowing.chunks(panel, origins))
+    for forecast, truth in zip(forecasts, y.split(windowing.chunk_size), strict=True):
+        tables.append(predictor.target.tabulate(forecast, [], LEVELS))
+        outcomes.append(pd.DataFrame(outcome_columns(forecast, truth, generator)))
+    table = pd.concat(tables, ignore_index=True)
+
+    model = torch.from_numpy(table.to_numpy().copy()).unflatten(0, y.shape)
+    naive = torch.cat([_seasonal_naive(panel, windowing, o) for o in origins.split(_CHUNK_WINDOWS)])
     scales = _naive_errors(panel, windowing.season, origins)
-    steps = np.tile(np.arange(1, windowing.horizon + 1), len(y))
-    terms = {name: _terms(q, y, scales).assign(step=steps) for name, q in deciles.items()}
+    terms = {
+        "model": _terms(model[..., 0], model[..., 1:], y, scales).join(
+            pd.concat(outcomes, ignore_index=True)
+        ),
+        "seasonal naive": _terms(naive[..., LEVELS.index(0.5)], naive, y, scales),
+    }
     cutoffs = panel.times(origins - 1).repeat(windowing.horizon)
-    truth = {"cutoff": cutoffs, "ahead": steps, target_column: y.flatten().numpy()}
-    return pd.concat([forecasts, pd.DataFrame(truth)], axis=1), terms
+    return table.assign(cutoff=cutoffs, ahead=terms["model"]["step"]), terms
 
 
-def _terms(deciles: Tensor, y: Tensor, scales: Tensor) -> pd.DataFrame:
-    """Return each row's part in the scores. It is NaN where `y` is unknown."""
+def _terms(mean: Tensor, deciles: Tensor, y: Tensor, scales: Tensor) -> pd.DataFrame:
+    """Return each row's part in the scores. It is NaN where `y` `[windows, horizon]` is unknown."""
     terms = {
         "pinball": pinball_loss(deciles, LEVELS, y),
         "size": y.abs(),
         "MASE": (y - deciles[..., LEVELS.index(0.5)]).abs() / scales[:, None],
         "80% coverage": y.where(y.isnan(), is_inside(deciles[..., [0, -1]], y)),
+        "bias": mean - y,
+        "squared error": (mean - y).square(),
     }
-    return pd.DataFrame({name: term.flatten().numpy() for name, term in terms.items()})
+    windows, steps = np.divmod(np.arange(y.numel()), y.shape[1])
+    columns = {name: term.flatten().numpy() for name, term in terms.items()}
+    return pd.DataFrame(columns | {"window": windows, "step": steps + 1})
 
 
 def _scores(means: pd.DataFrame) -> pd.DataFrame:
-    return means.assign(WQL=2 * means["pinball"] / means["size"])[["WQL", "MASE", "80% coverage"]]
+    scores = means.assign(
+        WQL=2 * means["pinball"] / means["size"], RMSE=means["squared error"] ** 0.5
+    )
+    return scores[["WQL", "MASE", "80% coverage", "bias", "RMSE"]]
 
 
 def _seasonal_naive(panel: Panel, windowing: Windowing, origins: Tensor) -> Tensor:

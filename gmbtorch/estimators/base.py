@@ -136,7 +136,7 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
             n_members = len(self._predictor.ensemble.members)
             # A saved config only names a custom surrogate, so the function is the present option.
             config = replace(self.config_, n_rounds=n_members + more, surrogate=self.surrogate)
-            previous, seed = PreviousFit(config, self.ensemble_, self._record), config.random_state
+            previous, seed = PreviousFit(config, self.predictor_, self._record), config.random_state
         elif self.random_state is None and is_distributed(self.devices, self.num_nodes):
             seed = 0  # Processes split the rows before they meet, so they cannot share a draw.
         else:

@@ -15,6 +15,7 @@ from gmbtorch.learners import NETWORKS, PeriodicMLP, SeasonalMLP
 from gmbtorch.members.spec import as_specs
 
 _ROWS_PER_RARE_ROW = 10
+_FEW_ROWS = 200
 
 
 class Preset(NamedTuple):
@@ -57,6 +58,7 @@ MINIMAL = Regularisation(0.012, 3)
 LIGHT = Regularisation(0.012, 200)
 MEDIUM = Regularisation(0.012, 250, 0.1)
 HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
+_STEPS_PER_ROW_OF_TINY_TABLE = 4
 _FOR_SERIES = Regularisation(0.005, 900)
 
 
@@ -77,6 +79,29 @@ def for_table(options: EstimatorOptions, preset: Preset, x: Tensor) -> Estimator
     options = _sized(options, preset, default_batch_size(len(x)), default_steps(len(x)))
     options = fill_args(options, [PeriodicMLP], embedded=many_valued(x))
     return fill_args(options, NETWORKS, **preset.network_args)
+
+
+def for_folds(options: EstimatorOptions, n_rows: int, needs_many: bool) -> EstimatorOptions:
+    """Give each member a fold of its own, in a small table or one that `needs_many` held-out rows.
+
+    Outcomes need them, since they are noisy, and groups do, since their rows are alike.
+    """
+    if n_rows < _FEW_ROWS:
+        return fill(options, members_per_fold=1, holdout=0.2)
+    return fill(options, members_per_fold=1) if needs_many else options
+
+
+def for_tiny_table(
+    options: EstimatorOptions, preset: Preset, x: Tensor, unexplained: float
+) -> EstimatorOptions:
+    """Choose for a table that is too small for pilots: a short training of a smooth network.
+
+    The more of the target a linear model leaves `unexplained`, the stronger the weight decay.
+    """
+    steps = min(default_steps(len(x)), _STEPS_PER_ROW_OF_TINY_TABLE * max(len(x), 25))
+    options = for_table(fill(options, steps_per_round=round(preset.effort * steps)), preset, x)
+    regularisation = MEDIUM._replace(decay=min(700 + 5000 * unexplained, 2900))
+    return regularisation.apply(fill_args(options, [PeriodicMLP], bandwidth=0.1))
 
 
 def for_rare_outcomes(options: EstimatorOptions, n_rows: int, share: float) -> EstimatorOptions:

@@ -4,8 +4,8 @@ import copy
 import inspect
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,9 @@ from gmbtorch.data.series.windows import Windowing
 from gmbtorch.data.splits import before_test_windows, origins_of_test_windows
 from gmbtorch.data.table.markers import refuse_marker
 from gmbtorch.distributions.binning import Bounds
+from gmbtorch.distributions.copula import Copula
 from gmbtorch.distributions.scaled import SeriesDistribution
-from gmbtorch.estimators.backtest import LEVELS, Backtest, score_windows
+from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest, score_windows
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.series_task import series_task
 from gmbtorch.learners import DEFAULT_SERIES_LEARNER
@@ -92,6 +93,9 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
     bounds: Bounds = (None, None)
     learner: Learners = DEFAULT_SERIES_LEARNER
 
+    if TYPE_CHECKING:  # An annotation at run time would make it an option.
+        windowing_: Windowing = field(init=False)
+
     def fit(
         self,
         df: Any,
@@ -126,8 +130,10 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
         context = self.context
         if context == "auto":
             context = default_context(panel, self.horizon, seasons)
-        season = seasons[0] if seasons else 1
-        windowing = Windowing.fit(panel, context, self.horizon, season, self.bounds)
+        shape = context, self.horizon, seasons[0] if seasons else 1
+        windowing: Windowing = (
+            self.windowing_ if more_rounds else Windowing.fit(panel, *shape, self.bounds)
+        )
 
         task = series_task(panel, windowing, self.n_bins, fit_context.seed)
         splits = self._fit(task, fit_context)
@@ -155,12 +161,18 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
             future: A long frame of the future covariates at the steps to forecast.
         """
         _refuse_frame(quantiles, "quantiles")
-        return self._frame(*self._prepare(history, future), quantiles)
+        panel, origins = self._prepare(history, future)
+        forecasts = self.predictor_.forecasts(self.windowing_.chunks(panel, origins))
+        parts = [self.predictor_.target.tabulate(forecast, [], quantiles) for forecast in forecasts]
+        index = self._index(panel, self.windowing_.ahead(origins).flatten())
+        return pd.concat(parts).set_axis(index).reset_index()
 
     def predict_dist(self, history: Any, future: Any = None) -> SeriesDistribution:
         """Return a torch distribution `[series, horizon]`, in the order of `predict`."""
         panel, origins = self._prepare(history, future)
-        return self.predictor_.forecast(self.windowing_.chunks(panel, origins))
+        forecast = self.predictor_.forecast(self.windowing_.chunks(panel, origins))
+        forecast.copula = self._copula(panel)
+        return forecast
 
     def sample_paths(
         self, history: Any, n_paths: int = 100, future: Any = None, random_state: int | None = None
@@ -170,21 +182,23 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
         check_integer("n_paths", n_paths, least=1)
         panel, origins = self._prepare(history, future)
         generator = torch.Generator().manual_seed(draw_seed(random_state))
-        paths = self.predictor_.summarise(
-            lambda forecast: forecast.sample([n_paths], generator).movedim(0, -1).flatten(0, 1),
-            self.windowing_.chunks(panel, origins),
-        )
+        paths = self._copula(panel).draw([n_paths], generator)
+        forecasts = self.predictor_.forecasts(self.windowing_.chunks(panel, origins))
+        for levels, forecast in zip(
+            paths.split(self.windowing_.chunk_size, 1), forecasts, strict=True
+        ):
+            levels.copy_(forecast.icdf(levels))
         index = self._index(panel, self.windowing_.ahead(origins).flatten())
-        return pd.DataFrame(paths.numpy(), index=index)
+        return pd.DataFrame(paths.flatten(1).T.numpy(), index=index)
 
     def backtest(
         self, df: Any, n_windows: int = 1, refit: bool | Auto = "auto", **fit_options: Any
     ) -> "Backtest[Self]":
-        """Forecast the last `n_windows` horizons of each series, each from the rows before it.
+        """Forecast the last `n_windows` horizons of the data, each from the rows before it.
 
         Args:
             df: A long frame of the series, with the windows to score.
-            n_windows: How many horizons to score at the end of each series.
+            n_windows: How many horizons to score. They lie on the same dates for all the series.
             refit: True fits a copy of the model, once, on the rows before those windows. False
                 uses this model, on the windows that it was not trained on. "auto" does so if
                 that is all of them, and else refits.
@@ -200,12 +214,11 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
             origins = origins_of_test_windows(panel, windowing, n_windows)
             unseen = ~self._cutoffs.covers(panel, origins)
             if refit is False and not unseen.any():
-                raise ValueError("the model was trained on all these windows: give it later rows")
+                raise AllWindowsSeenError(
+                    "the model was trained on all these windows: give it later rows"
+                )
             if refit is False or unseen.all():
-                origins = origins[unseen]
-                forecasts = self._frame(panel, origins, LEVELS)
-                name = self.encoder_.roles.target
-                return Backtest(*score_windows(forecasts, name, panel, windowing, origins), self)
+                return self._score(panel, origins[unseen])
         encoder, rows = self._fit_encoder(df)
         is_earlier = before_test_windows(rows, encoder(rows, self.horizon), n_windows, self.horizon)
         rows = rows.take(is_earlier)
@@ -263,11 +276,18 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
             raise ValueError("future is given, but the model has no future_covariates")
         return panel, panel.stops
 
-    def _frame(self, panel: Panel, origins: Tensor, levels: Sequence[float]) -> pd.DataFrame:
-        forecasts = self.predictor_.forecasts(self.windowing_.chunks(panel, origins))
-        table = pd.concat([self.ensemble_.target.tabulate(part, [], levels) for part in forecasts])
-        index = self._index(panel, self.windowing_.ahead(origins).flatten())
-        return table.set_axis(index).reset_index()
+    def _copula(self, panel: Panel) -> Copula:
+        """Return the copula of the panel's forecasts. A new series moves like the average one."""
+        none = self.correlation_.new_zeros(len(self._cutoffs.ids), 0)
+        loadings = self.predictor_.adjustments.get("series_loadings", none)
+        loadings = torch.cat([loadings, loadings.mean(0, keepdim=True)])[self._cutoffs.find(panel)]
+        return Copula(self.correlation_, loadings, -panel.ages(panel.stops))
+
+    def _score(self, panel: Panel, origins: Tensor) -> "Backtest[Self]":
+        forecasts, terms = score_windows(self.predictor_, panel, self.windowing_, origins)
+        slots = self.windowing_.ahead(origins).flatten()
+        forecasts[self.encoder_.roles.target] = panel.values[slots].numpy()
+        return Backtest(forecasts.set_axis(self._index(panel, slots)).reset_index(), terms, self)
 
     def _index(self, panel: Panel, slots: Tensor) -> pd.Index:
         """Return the id, if the series have one, and the time of each slot."""

@@ -13,7 +13,7 @@ from gmbtorch.data.splits import Splitter
 from gmbtorch.estimators.config import resolve
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.running import run_rounds
-from gmbtorch.estimators.screening import related
+from gmbtorch.estimators.screening import related, ridge_error
 from gmbtorch.estimators.task import FitContext, Task
 from gmbtorch.estimators.tuning import Trial
 from gmbtorch.learners import NETWORKS
@@ -59,6 +59,11 @@ class PilotRunner:
         train = self._pilot_task.train
         ((x, y),) = train.read([train.numbers(_MAX_SCREENED_ROWS)])
         return related(x, y, self.task.target)
+
+    def unexplained_by_line(self) -> float:
+        """Return the share of the target's variation that a ridge regression cannot predict."""
+        ((x, y),) = self.task.train.read([self.task.train.numbers()])
+        return ridge_error(x, y, self.task.target)
 
     @cached_property
     def _pilot_task(self) -> Task:

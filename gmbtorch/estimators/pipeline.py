@@ -6,6 +6,7 @@ from gmbtorch.data.splits import Splitter
 from gmbtorch.estimators.config import changed_options, check_options, resolve
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.pilots import PilotRunner
+from gmbtorch.estimators.rehearsal import Rehearsal, rehearse
 from gmbtorch.estimators.running import run_rounds
 from gmbtorch.estimators.task import FitContext, FitRecord, FitResult, Task
 from gmbtorch.model.predictor import Predictor
@@ -20,7 +21,7 @@ def fit_ensemble(options: EstimatorOptions, task: Task, context: FitContext) -> 
     if previous := context.previous:
         if previous.record.fingerprint != task.fingerprint:
             raise ValueError("more_rounds needs the very rows that the model was fitted on")
-        config = previous.config
+        config, task = previous.config, task._replace(target=previous.ensemble.target)
         sizes = {"n_rounds": config.n_rounds, "validation_fraction": config.validation_fraction}
         chosen = previous.record.tuned_params | sizes
     else:
@@ -31,11 +32,17 @@ def fit_ensemble(options: EstimatorOptions, task: Task, context: FitContext) -> 
         train, val = splitter.split(task.train, "validation", config.validation_fraction)
         task = task._replace(train=train, val=val)
 
-    callback, worker, checkpoint = run_rounds(config, task, context)
+    rehearsal = Rehearsal(config, None, {})
+    if task.train.ages is not None:
+        rehearsal = rehearse(config, task, context, splitter)
+
+    config, sharpness, adjustments = rehearsal
+    callback, worker, checkpoint = run_rounds(config, task, context, sharpness)
     booster, ensemble = callback.booster, callback.ensemble.to(worker.device)
     for group in sorted({member.group for member in booster.members if member.group is not None}):
         splitter.fold(task.train, group, config.holdout)  # This adds the fold to the record.
-    predictor = Predictor(ensemble, task.fit_adjustments(booster, ensemble))
+    adjustments = adjustments or task.fit_held_out(booster, ensemble)
+    predictor = Predictor(ensemble, adjustments | task.fit_adjustments(booster, ensemble))
     rounds_run = len(booster.history) + booster.earlier.discarded
     record = FitRecord(chosen, booster.history, callback.stop_reason, task.fingerprint, rounds_run)
     return FitResult(predictor, config, record, splitter.record, checkpoint)

@@ -7,6 +7,7 @@ from gmbtorch.boosting.fingerprints import code_fingerprint
 from gmbtorch.boosting.worker import Worker
 from gmbtorch.estimators.config import FitConfig, as_json_values
 from gmbtorch.estimators.task import FitContext, Task
+from gmbtorch.model.calibration import Sharpness
 from gmbtorch.training.callback import GeoMedBoost
 from gmbtorch.training.data import BoostingData
 from gmbtorch.training.module import BoostingModule
@@ -15,12 +16,13 @@ from gmbtorch.utils.serialisation import digest
 
 
 def run_rounds(
-    config: FitConfig, task: Task, context: FitContext
+    config: FitConfig, task: Task, context: FitContext, sharpness: Sharpness | None = None
 ) -> tuple[GeoMedBoost, Worker, Path | None]:
     """Boost, or resume doing so. Return the callback, this process, and any checkpoint file."""
     previous, checkpoint = context.previous, _checkpoint_file(config, task, context)
     callback = GeoMedBoost(
         config=config,
+        sharpness=sharpness,
         checkpoint=checkpoint,
         first_members=previous.ensemble if previous else (),
         discarded_rounds=previous.discarded_rounds if previous else 0,

@@ -1,9 +1,10 @@
 """Simple statistics of each feature, which guide the default network's settings."""
 
 import torch
-from scipy.stats import chi2
+from scipy.stats import chi2, rankdata
 from torch import Tensor
 
+from gmbtorch.maths.outliers import winsorise
 from gmbtorch.targets import Target
 
 _GROUPS = 5
@@ -16,6 +17,27 @@ def many_valued(x: Tensor) -> list[int]:
     return between.any(0).nonzero()[:, 0].tolist()
 
 
+def target_components(y: Tensor, target: Target) -> Tensor:
+    """Return a few centred numbers `[n, m]` that sum up each row's target, however wild it is."""
+    if target.is_ordered:
+        scores = torch.special.ndtri(torch.from_numpy(rankdata(y) / (len(y) + 1)))
+        return (scores - scores.mean())[:, None]
+    truth = target.encode(y).double()
+    if not target.is_density:
+        truth = torch.stack([winsorise(column) for column in truth.T], dim=1)
+    return _principal_components(truth)
+
+
+def ridge_error(x: Tensor, y: Tensor, target: Target) -> float:
+    """Return a ridge regression's leave-one-out error, as a share of the target's variance."""
+    from sklearn.linear_model import RidgeCV  # Prediction should not wait for this import.
+
+    components = target_components(y, target)[:, 0]
+    if len(y) < 3 or not (variance := float(components.var())):
+        return 1.0
+    return -RidgeCV().fit(x.double(), components).best_score_ / variance
+
+
 def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
     """Return the features that are related to `y` on their own. About one more passes by chance.
 
@@ -23,10 +45,8 @@ def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
     quintiles of the feature.
     """
     truth = target.encode(y).double()
-    if target.is_ordered:  # Bins are in order, which only their running sum shows.
-        truth = truth.cumsum(1)
-    components, sizes, _ = torch.linalg.svd(truth - truth.mean(0), full_matrices=False)
-    components = components[:, sizes > 1e-6 * sizes[0]][:, :_COMPONENTS] * len(x) ** 0.5
+    # Bins are in order, which only their running sum shows.
+    components = _principal_components(truth.cumsum(1) if target.is_ordered else truth)
 
     columns = x.T.contiguous()
     # Ties share their middle rank. An indicator's two values are at least half the ranks apart.
@@ -41,3 +61,9 @@ def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
         freedom += counts > 0
     chances = chi2.sf(statistic.numpy(), freedom.numpy() * components.shape[1])
     return (chances < 1 / len(columns)).nonzero()[0].tolist()
+
+
+def _principal_components(points: Tensor) -> Tensor:
+    """Return the first principal components `[n, m]` of `points` `[n, d]`, at unit variance."""
+    components, sizes, _ = torch.linalg.svd(points - points.mean(0), full_matrices=False)
+    return components[:, sizes >= 1e-6 * sizes[0]][:, :_COMPONENTS] * len(points) ** 0.5

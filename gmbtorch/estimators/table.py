@@ -1,9 +1,10 @@
 """What the estimators for tables share: fitting, prediction and guarantees."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,38 +12,45 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
-from torch.utils.data import TensorDataset
 
-from gmbtorch.data.rows import as_rows
-from gmbtorch.data.table import inputs
+from gmbtorch.data.chunks import Chunks
+from gmbtorch.data.table import grouping, inputs
 from gmbtorch.data.table.columns import as_numbers
+from gmbtorch.data.table.domain import table_chunks
 from gmbtorch.data.table.features import TableEncoder
+from gmbtorch.data.table.grouping import Split
 from gmbtorch.data.table.inputs import Sample
 from gmbtorch.data.table.markers import mask_markers, refuse_marker
+from gmbtorch.distributions.scores import outcome_columns
 from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.estimators.task import Task
-from gmbtorch.estimators.tuning import tune
+from gmbtorch.estimators.table_task import table_task
 from gmbtorch.maths.conformal import conformal_quantile
-from gmbtorch.model.predictor import Chunks, Predictor
+from gmbtorch.model.predictor import Predictor
 from gmbtorch.targets import Target
-from gmbtorch.utils.checks import check_number
+from gmbtorch.utils.checks import check_choice, check_number
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
-from gmbtorch.utils.serialisation import digest
 
 _MIN_CONFORMAL_ROWS = 19  # The fewest that can promise 95%.
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GeoMedEstimator(BoostedEstimator):
     """The base of the estimators for tables.
 
     For a new kind of target, subclass it as `class Mine(GeoMedEstimator, kind=MyTarget.kind)`, and
     implement `_make_target`.
 
+    Args:
+        split: How rows are held out. "auto" merges the copies of a row, and keeps nearby dates
+            together. "random" ignores dates. "rows" also takes every copy for a row of its own.
+
     Attributes:
         target_names_: The names of the columns of `y`.
         n_features_in_: The number of columns of `X`.
     """
+
+    split: Split = "auto"
 
     @abstractmethod
     def _make_target(self, y: pd.DataFrame) -> Target:
@@ -54,6 +62,7 @@ class GeoMedEstimator(BoostedEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         eval_set: tuple[Any, Any] | None = None,
         callbacks: Sequence[Any] = (),
         logger: Any = None,
@@ -66,6 +75,8 @@ class GeoMedEstimator(BoostedEstimator):
             X: `[n, columns]`, an array or a frame of numbers, text, booleans, dates and gaps.
             y: The targets. A row whose target is missing is left out, with a warning.
             sample_weight: `[n]`. A row of weight 0 has no influence.
+            groups: `[n]`, labels such as a patient's id. No split separates the rows of a group, so
+                the forecasts are calibrated for new groups.
             eval_set: Validation rows `(X, y)`. With them, every row of `X` is boosted.
             callbacks: Lightning callbacks.
             logger: A Lightning logger.
@@ -74,19 +85,28 @@ class GeoMedEstimator(BoostedEstimator):
             more_rounds: Keep the fitted members, and add this many rounds on the same data.
         """
         context = self._context(callbacks, logger, checkpoint_dir, more_rounds)
-        markers = self._missing_markers()
-        train = inputs.as_sample(inputs.as_table(X, "X"), y, sample_weight, markers=markers)
-        inputs.refuse_leak(train)
-        samples = [train] if eval_set is None else [train, _eval_sample(eval_set, train, markers)]
-        target = checked_target(self, pd.concat([sample.y for sample in samples]))
-        encoder = TableEncoder.fit(mask_markers(train.X, markers))
-        encoder.remember_missing(markers)
-        if eval_set is not None:
-            encoder.check_levels(samples[1].X)
+        check_choice("split", self.split, get_args(Split))
+        markers, table = self._missing_markers(), inputs.as_table(X, "X")
+        given = inputs.as_sample(table, y, sample_weight, markers=markers, groups=groups)
+        inputs.refuse_leak(given)
+        firsts = grouping.first_copies(given, self.split)
+        train = grouping.merge_copies(given, firsts)
+        train = train._replace(groups=grouping.split_groups(train, self.split))
+        val = None if eval_set is None else _eval_sample(eval_set, train, markers)
+        if more_rounds:
+            target, encoder = self.ensemble_.target, copy.deepcopy(self.encoder_)
+            train = train._replace(X=_matched(self, train.X))
+        else:
+            target = checked_target(self, pd.concat([train.y, val.y]) if val else train.y)
+            encoder = TableEncoder.fit(mask_markers(train.X, markers), with_effects=True)
+            encoder.remember_missing(markers)
+        if val:
+            encoder.check_levels(val.X)
 
-        splits = self._fit(_table_task(target, encoder, samples), context)
+        splits = self._fit(table_task(target, encoder, train, val, context.seed), context)
         self._set_columns(encoder, list(train.y.columns))
-        self.splits_ = {use: train.X.index[ids.numpy()] for use, ids in splits.items()}
+        _, merged = np.unique(firsts, return_inverse=True)
+        self.splits_ = {use: given.X.index[np.isin(merged, ids)] for use, ids in splits.items()}
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -99,17 +119,17 @@ class GeoMedEstimator(BoostedEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return minus the mean of the target's default score, so that higher is better."""
-        rows, target = read_sample(self, X, y, sample_weight), self.ensemble_.target
-        scores = target.score(target.scores[0], self.predict_points(rows.X), target.read(rows.y))
+        rows, target = read_sample(self, X, y, sample_weight), self.predictor_.target
+        scores = target.score(target.scores[0], adjusted_points(self, rows.X), target.read(rows.y))
         return -float(np.average(scores.numpy(), weights=rows.weights))
 
     def conformalize(self, X: Any, y: Any) -> Self:
         """Earn a coverage guarantee for new rows, from similar rows that `fit` has never seen."""
-        rows, target = read_sample(self, X, y), self.ensemble_.target
+        rows, target = read_sample(self, X, y), self.predictor_.target
         if (n := len(rows.y)) < _MIN_CONFORMAL_ROWS:
             raise ValueError(f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {n}")
         target.check(truth := target.read(rows.y))
-        scores = target.nonconformity(self.predict_points(rows.X), truth, self.ensemble_.geometry)
+        scores = target.nonconformity(adjusted_points(self, rows.X), truth, self.ensemble_.geometry)
         adjustments = self.predictor_.adjustments | {"conformal_scores": scores}
         self.predictor_ = Predictor(self.ensemble_, adjustments)
         return self
@@ -180,24 +200,27 @@ def read_sample(model: GeoMedEstimator, X: Any, y: Any, weights: Any = None) -> 
 def encoded(model: GeoMedEstimator, X: Any) -> Chunks:
     """Return the features of `X` as the fitted model's predictor takes them."""
     table = _matched(model, X)
-    return model.encoder_.chunks(table)
+    return table_chunks(table, model.encoder_, model.predictor_.domain)
+
+
+def adjusted_points(model: GeoMedEstimator, X: Any) -> Tensor:
+    """Return the points of the model's forecasts, which `model.predictor_.target` scores."""
+    chunks = encoded(model, X)
+    return model.predictor_.points(chunks)
+
+
+def outcome_frame(model: GeoMedEstimator, rows: Sample) -> pd.DataFrame:
+    """Return each row's `outcome_columns` and "weight", for a model whose target is a number."""
+    y, generator, parts = model.predictor_.target.read(rows.y), torch.Generator().manual_seed(0), []
+    for forecast in model.predictor_.forecasts(encoded(model, rows.X)):
+        own, y = y.tensor_split([len(forecast.probs)])
+        parts.append(pd.DataFrame(outcome_columns(forecast, own, generator)))
+    return pd.concat(parts, ignore_index=True).assign(weight=rows.weights)
 
 
 def _matched(model: GeoMedEstimator, X: Any) -> pd.DataFrame:
     check_is_fitted(model)
     return inputs.match_columns(X, list(model.encoder_.columns), "X", type(model).__name__)
-
-
-def _table_task(target: Target, encoder: TableEncoder, samples: list[Sample]) -> Task:
-    """Encode the training sample, and the validation sample if there is a second."""
-    parts = [
-        (torch.from_numpy(encoder(X)), target.read(y), torch.from_numpy(weights))
-        for X, y, weights in samples
-    ]
-    train, *val = (as_rows(TensorDataset(x, y), weights.numpy()) for x, y, weights in parts)
-    fingerprint = digest(target.config(), (tensor for part in parts for tensor in part))
-    choose_options = partial(tune, target=target, x=parts[0][0])
-    return Task(target, train, val[0] if val else None, fingerprint, choose_options)
 
 
 def _eval_sample(eval_set: Any, train: Sample, markers: list[float]) -> Sample:

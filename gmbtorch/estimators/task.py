@@ -26,6 +26,7 @@ class Task(NamedTuple):
         fingerprint: A hash of the data.
         choose_options: Replaces the options that depend on the data and are "auto".
         fit_adjustments: Returns the predictor's adjustments, once the rounds are done.
+        fit_held_out: Returns those that need rows which the members never saw.
     """
 
     target: Target
@@ -34,6 +35,7 @@ class Task(NamedTuple):
     fingerprint: str
     choose_options: Callable[[EstimatorOptions, Pilots], EstimatorOptions]
     fit_adjustments: Callable[[Booster, BoostedEnsemble], State] = lambda *_: {}
+    fit_held_out: Callable[[Booster, BoostedEnsemble], State] = lambda *_: {}
 
 
 class FitRecord(NamedTuple):
@@ -56,8 +58,12 @@ class PreviousFit(NamedTuple):
     """A finished fit, to which rounds are added. Its `config` has the new number of rounds."""
 
     config: FitConfig
-    ensemble: BoostedEnsemble
+    predictor: Predictor
     record: FitRecord
+
+    @property
+    def ensemble(self) -> BoostedEnsemble:
+        return self.predictor.ensemble
 
     @property
     def discarded_rounds(self) -> int:

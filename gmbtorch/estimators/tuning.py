@@ -46,15 +46,22 @@ class Pilots(Protocol):
 
     def related_features(self) -> list[int]: ...
 
+    def unexplained_by_line(self) -> float: ...
 
-def tune(given: EstimatorOptions, pilots: Pilots, target: Target, x: Tensor) -> EstimatorOptions:
+
+def tune(
+    given: EstimatorOptions, pilots: Pilots, target: Target, x: Tensor, is_grouped: bool = False
+) -> EstimatorOptions:
     """Choose the options that are "auto", for a table with the features `x` `[n, features]`."""
     preset = defaults.PRESETS[given.preset]
+    given = defaults.for_folds(given, len(x), is_grouped or target.is_ordered)
     if target.is_mostly_one_value:
         given = defaults.for_rare_outcomes(given, len(x), 1 - target.atom_share)
+    if len(x) < _MIN_PILOT_ROWS:
+        return defaults.for_tiny_table(given, preset, x, pilots.unexplained_by_line())
     options = defaults.for_table(given, preset, x)
     networks = [spec.factory for spec in as_specs(given.learner) if spec.factory in NETWORKS]
-    if not (preset.pilots and networks and len(x) >= _MIN_PILOT_ROWS):
+    if not (preset.pilots and networks):
         return (LIGHT if len(x) >= _AMPLE_ROWS else MEDIUM).apply(options)
 
     best, is_periodic = pilots.run(MEDIUM.apply(options)), networks[0] is PeriodicMLP

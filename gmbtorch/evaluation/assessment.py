@@ -9,13 +9,17 @@ from matplotlib.figure import Figure
 from gmbtorch import plots
 from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.backtest import Backtest
-from gmbtorch.estimators.table import GeoMedEstimator, read_sample
+from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points, outcome_frame, read_sample
 from gmbtorch.evaluation.inspection import covariate_importance, permutation_importance, row_scores
 from gmbtorch.evaluation.scores import held_out_scores
+from gmbtorch.evaluation.verdict import Verdict, judge, outcome_faults, rate_faults
+from gmbtorch.plots.outcomes import actual_by_decile, quantile_calibration
 
 _HARDEST_ROWS, _SHOWN_COLUMNS = 10, 6
 _ON_THE_DIAGONAL = "The nearer the points are to the diagonal, the better."
-_IMPORTANCE = "Columns that say the same thing hide each other here."
+_IN_THE_BAND = "If the forecasts are right, the points lie in the grey band. Ties are randomised."
+_BY_DECILE = "From the smallest forecasts to the largest. Bars show two standard errors."
+_IMPORTANCE = "Bars show two standard errors. Columns that say the same thing hide each other."
 
 
 class Section(NamedTuple):
@@ -30,16 +34,24 @@ class Assessment(NamedTuple):
     Attributes:
         n_rows: How many rows were scored.
         scores: A row for each score, and a column for the model and for a baseline.
+        verdict: What those scores say, in plain words.
         sections: Computes the plots and tables of a report.
+        origin: Which rows those are, if a command chose them.
     """
 
     n_rows: int
     scores: pd.DataFrame
+    verdict: Verdict
     sections: Callable[[], Iterator[Section]]
+    origin: str = ""
 
 
 def assess_table(
-    model: GeoMedEstimator, X: Any, y: Any, baseline: Sample | None = None
+    model: GeoMedEstimator,
+    X: Any,
+    y: Any,
+    baseline: Sample | None = None,
+    sample_weight: Any = None,
 ) -> Assessment:
     """Score a model for tables, beside the unconditional distribution of `y`.
 
@@ -48,19 +60,27 @@ def assess_table(
         X: The features of rows that it was not trained on.
         y: Their targets.
         baseline: Other rows to take the unconditional distribution from.
+        sample_weight: `[n]`, which weights every score.
     """
-    rows = read_sample(model, X, y)
+    rows = read_sample(model, X, y, sample_weight)
+    outcomes = outcome_frame(model, rows) if model.predictor_.target.is_ordered else None
 
     def sections() -> Iterator[Section]:
-        X, y = rows.X, rows.y
-        yield Section("Calibration", _ON_THE_DIAGONAL, plots.calibration(model, X, y))
+        X, y, weights, _ = rows
+        if outcomes is None:
+            yield Section("Calibration", _ON_THE_DIAGONAL, plots.calibration(model, X, y, weights))
+        else:
+            yield from _outcome_sections(outcomes)
         yield Section("Example forecasts", "Rows chosen at random.", plots.examples(model, X, y))
-        rises = permutation_importance(model, X, y)
+        rises = permutation_importance(model, X, y, sample_weight=weights)
         text = "The worst scores, with the columns that matter most. Rows are counted from 0."
         yield Section("Hardest rows", text, _hardest(model, rows, rises.index[:_SHOWN_COLUMNS]))
         yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
 
-    return Assessment(len(rows.y), held_out_scores(model, baseline or rows, rows), sections)
+    scores, losses = held_out_scores(model, baseline or rows, rows)
+    faults = _class_faults(model, rows) if outcomes is None else outcome_faults(outcomes)
+    verdict = judge(losses, scores.index[0], "a forecast that ignores the features", faults)
+    return Assessment(len(rows.y), scores, verdict, sections)
 
 
 def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> Assessment:
@@ -69,8 +89,8 @@ def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> As
     def sections() -> Iterator[Section]:
         model, forecasts = backtest.model, backtest.forecasts
         roles = model.encoder_.roles
-        yield Section("By step", "The same scores, by steps ahead.", flat_by_step(backtest))
-        yield Section("Calibration", _ON_THE_DIAGONAL, plots.backtest_calibration(backtest))
+        yield from _outcome_sections(backtest.outcomes)
+        yield Section("By step", "The model's scores, by steps ahead.", model_by_step(backtest))
         yield Section("Example forecasts", "The last window.", _last_window(backtest, table))
         errors = (forecasts[roles.target] - forecasts["q0.5"]).abs().nlargest(_HARDEST_ROWS)
         hardest = forecasts.loc[errors.index].set_index(roles.keys_in(forecasts))
@@ -79,18 +99,36 @@ def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> As
         if len(rises := covariate_importance(model, table, n_windows)):
             yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
 
-    return Assessment(backtest.n_values, backtest.scores, sections)
+    losses = backtest.window_losses.rename(columns={"seasonal naive": "baseline"})
+    losses, faults = (losses * len(losses)).assign(weight=1.0), outcome_faults(backtest.outcomes)
+    verdict = judge(losses, "WQL", "the seasonal naive forecast", faults)
+    return Assessment(backtest.n_values, backtest.scores, verdict, sections)
 
 
-def flat_by_step(backtest: Backtest) -> pd.DataFrame:
-    """Return the scores by step, with one level of column names."""
+def model_by_step(backtest: Backtest) -> pd.DataFrame:
+    """Return the model's own scores by step, beside the naive forecast's WQL."""
     by_step = backtest.by_step
-    return by_step.set_axis(by_step.columns.map(": ".join), axis=1)
+    return pd.DataFrame(by_step["model"]).assign(**{"naive WQL": by_step["seasonal naive", "WQL"]})
+
+
+def _outcome_sections(outcomes: pd.DataFrame) -> Iterator[Section]:
+    yield Section("Calibration", _IN_THE_BAND, quantile_calibration(outcomes))
+    yield Section("Actual against predicted", _BY_DECILE, actual_by_decile(outcomes))
+
+
+def _class_faults(model: GeoMedEstimator, rows: Sample) -> list[str]:
+    target = model.predictor_.target
+    if not target.is_one_hot or model.config_.geometry == "vote":
+        return []
+    pair = adjusted_points(model, rows.X), target.encode(target.read(rows.y))
+    names = target.column_names(model.target_names_)
+    stated, truth = (pd.DataFrame(points.numpy(), columns=names) for points in pair)
+    return rate_faults(stated, truth, rows.weights)
 
 
 def _hardest(model: GeoMedEstimator, rows: Sample, columns: pd.Index) -> pd.DataFrame:
     scores = row_scores(model, rows.X, rows.y).reset_index(drop=True).nlargest(_HARDEST_ROWS)
-    X, y, _ = rows.take(scores.index)
+    X, y, *_ = rows.take(scores.index)
     parts = [scores.to_frame(f"score ({scores.name})"), y.iloc[:, :_SHOWN_COLUMNS]]
     if y.shape[1] == 1:
         parts.append(pd.DataFrame({"forecast": model.predict(X).ravel()}))

@@ -7,8 +7,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gmbtorch.data.table.domain import as_chunk
+from gmbtorch.data.table.features import EncodedTable
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.estimators.table import GeoMedEstimator, read_sample
+from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points, read_sample
+from gmbtorch.evaluation.verdict import mean_and_error
+from gmbtorch.targets import Target
 
 _PERMUTED_ROWS = 50_000  # Over all columns.
 _MIN_ROWS, _MAX_ROWS = 50, 2000
@@ -16,30 +20,33 @@ _MIN_ROWS, _MAX_ROWS = 50, 2000
 
 def row_scores(model: GeoMedEstimator, X: Any, y: Any) -> pd.Series:
     """Return the target's default score, such as the CRPS, of each row whose `y` is known."""
-    rows = read_sample(model, X, y)
-    scores = _score(model, model.predict_points(rows.X), model.ensemble_.target.read(rows.y))
-    return pd.Series(scores.numpy(), rows.X.index, name=model.ensemble_.target.scores[0])
+    rows, target = read_sample(model, X, y), model.predictor_.target
+    scores = _score(target, adjusted_points(model, rows.X), target.read(rows.y))
+    return pd.Series(scores.numpy(), rows.X.index, name=target.scores[0])
 
 
-def permutation_importance(model: GeoMedEstimator, X: Any, y: Any, seed: int = 0) -> pd.Series:
-    """Return how much the default score rises when each column is shuffled, on sampled rows."""
-    rows, columns = read_sample(model, X, y), model.encoder_.columns
-    rng = np.random.default_rng(seed)
+def permutation_importance(
+    model: GeoMedEstimator, X: Any, y: Any, seed: int = 0, sample_weight: Any = None
+) -> pd.Series:
+    """Return how much the default score rises when each column is shuffled, on sampled rows.
+
+    The result's `attrs["standard_errors"]` has the standard error of each rise, by column.
+    """
+    rows, columns = read_sample(model, X, y, sample_weight), model.encoder_.columns
+    rng, target = np.random.default_rng(seed), model.predictor_.target
     count = int(np.clip(_PERMUTED_ROWS // len(columns), _MIN_ROWS, _MAX_ROWS))
     rows = rows.take(rng.permutation(len(rows.y))[:count])
-    x, truth = torch.from_numpy(model.encoder_(rows.X)), model.ensemble_.target.read(rows.y)
+    table, truth = model.encoder_.encode(rows.X), target.read(rows.y)
 
-    def score(x: Tensor) -> float:
-        points = model.predictor_.map(model.ensemble_, [(x, None)])
-        return float(_score(model, points, truth).mean())
+    def scores(table: EncodedTable) -> Tensor:
+        chunk = as_chunk(table, model.encoder_, model.predictor_.domain)
+        return _score(target, model.predictor_.points([chunk]), truth)
 
-    rises, start, unshuffled = {}, 0, score(x)
-    for name, encode in columns.items():
-        features = slice(start, start := start + encode(rows.X[name][:1]).shape[1])
-        shuffled = x.clone()
-        shuffled[:, features] = x[rng.permutation(len(x)), features]
-        rises[name] = score(shuffled) - unshuffled
-    return pd.Series(rises, name=model.ensemble_.target.scores[0]).sort_values(ascending=False)
+    rises, unshuffled = {}, scores(table)
+    for column, name in enumerate(columns):
+        shuffled = table.with_column_in_order(column, rng.permutation(len(truth)))
+        rises[name] = mean_and_error(scores(shuffled) - unshuffled, rows.weights)
+    return _ranked(rises, target.scores[0])
 
 
 def covariate_importance(
@@ -47,24 +54,31 @@ def covariate_importance(
 ) -> pd.Series:
     """Return how much a backtest's WQL rises when each covariate is shuffled.
 
-    A static covariate is shuffled among the series.
+    A static covariate is shuffled among the series. Standard errors are as for a table.
     """
     rows, roles = model.encoder_.read(df, model.absent, "df"), model.encoder_.roles
     frame, rng = rows.frame(roles), np.random.default_rng(seed)
 
-    def score(frame: pd.DataFrame) -> float:
-        return model.backtest(frame, n_windows, refit=False).scores["model"]["WQL"]
+    def losses(frame: pd.DataFrame) -> pd.Series:
+        by_window = model.backtest(frame, n_windows, refit=False).window_losses["model"]
+        return by_window * len(by_window)
 
-    rises, unshuffled = {}, score(frame)
+    rises, unshuffled = {}, losses(frame)
     for name in roles.static + roles.past + roles.future:
         static = name in roles.static
         order = rng.permutation(rows.firsts)[rows.series] if static else rng.permutation(len(frame))
         if name != roles.id:
-            rises[name] = score(frame.assign(**{name: frame[name].array[order]})) - unshuffled
-    return pd.Series(rises, name="WQL", dtype=float).sort_values(ascending=False)
+            changes = losses(frame.assign(**{name: frame[name].array[order]})) - unshuffled
+            rises[name] = mean_and_error(changes, np.ones(len(changes)))
+    return _ranked(rises, "WQL")
 
 
-def _score(model: GeoMedEstimator, points: Tensor, truth: Tensor) -> Tensor:
-    target = model.ensemble_.target
+def _ranked(rises: dict[str, tuple[float, float]], score: str) -> pd.Series:
+    ranked = pd.Series({name: rise for name, (rise, _) in rises.items()}, name=score, dtype=float)
+    ranked.attrs["standard_errors"] = {name: error for name, (_, error) in rises.items()}
+    return ranked.sort_values(ascending=False)
+
+
+def _score(target: Target, points: Tensor, truth: Tensor) -> Tensor:
     parts = zip(points.split(_MAX_ROWS), truth.split(_MAX_ROWS), strict=True)
     return torch.cat([target.score(target.scores[0], *part) for part in parts])

@@ -1,42 +1,70 @@
 """A table model's scores on held-out rows, beside those of the unconditional distribution."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Iterator
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from gmbtorch.data.table.inputs import Sample
-from gmbtorch.estimators.table import GeoMedEstimator
+from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points
 from gmbtorch.targets import Target
 
 _CHUNK_ROWS = 8192
 
 
-def held_out_scores(model: GeoMedEstimator, baseline: Sample, test: Sample) -> pd.DataFrame:
-    """Return a row for each score, with the columns "model" and "unconditional".
+def held_out_scores(
+    model: GeoMedEstimator, baseline: Sample, test: Sample
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the scores, with the columns "model" and "unconditional", and each row's losses.
 
     The unconditional forecast is the mean point of the `baseline` rows: for outcomes, a histogram.
+    The losses are the first score's, as `judge` takes them.
     """
-    target, geometry = model.ensemble_.target, model.config_.geometry
-    average = _mean_point(target, target.read(baseline.y))
+    plain, geometry, total = model.ensemble_.target, model.config_.geometry, test.weights.sum()
+    average = _mean_point(plain, baseline)
+    means: dict[str, dict[str, Tensor]] = {"model": {}, "unconditional": {}}
+    losses = defaultdict(list)
+    for rows in _chunks(test):
+        forecasts = {
+            "model": (model.predictor_.target, adjusted_points(model, rows.X)),
+            "unconditional": (plain, average.expand(len(rows.y), -1)),
+        }
+        shares, y = torch.from_numpy(rows.weights / total), plain.read(rows.y)
+        for column, (target, points) in forecasts.items():
+            by_row = target.report_scores(points, y, geometry)
+            losses[column].append(next(iter(by_row.values())).double())
+            for name, scores in by_row.items():
+                means[column][name] = means[column].get(name, 0) + shares @ scores.double()
 
-    def score(predict: Callable[[pd.DataFrame], Tensor]) -> dict[str, float]:
-        means: dict[str, Tensor] = {}
-        for start in range(0, len(test.y), _CHUNK_ROWS):
-            X, y, _ = test.take(slice(start, start + _CHUNK_ROWS))
-            for name, scores in target.report_scores(predict(X), target.read(y), geometry).items():
-                means[name] = means.get(name, 0) + scores.double().sum(0) / len(test.y)
-        return {name: float(m.abs().mean() if m.ndim else m) for name, m in means.items()}
-
-    unconditional = score(lambda X: average.expand(len(X), -1))
-    return pd.DataFrame({"model": score(model.predict_points), "unconditional": unconditional})
+    table = pd.DataFrame(
+        {column: {n: _summary(n, m) for n, m in sums.items()} for column, sums in means.items()}
+    )
+    ours, theirs = (torch.cat(parts).numpy() for parts in losses.values())
+    return table, pd.DataFrame({"model": ours, "baseline": theirs, "weight": test.weights})
 
 
-def _mean_point(target: Target, y: Tensor) -> Tensor:
-    sums = [target.encode(part).double().sum(0) for part in y.split(_CHUNK_ROWS)]
+def _summary(name: str, mean: Tensor) -> float:
+    """Turn the mean of a score into the figure that is shown, as `report_scores` describes."""
+    if name == "RMSE":
+        return float(mean.sqrt())
+    return float(mean.abs().mean() if mean.ndim else mean)
+
+
+def _mean_point(target: Target, sample: Sample) -> Tensor:
+    unit = sample.weights.mean()
+    sums = [
+        torch.from_numpy(rows.weights / unit) @ target.encode(target.read(rows.y)).double()
+        for rows in _chunks(sample)
+    ]
     total = torch.stack(sums).sum(0)
     if not target.is_one_hot:
-        return total / len(y)
+        return total / len(sample.y)
     smoothed = total + 0.1  # An empty bin would ruin the log score.
     return smoothed / smoothed.sum()
+
+
+def _chunks(sample: Sample) -> Iterator[Sample]:
+    starts = range(0, len(sample.y), _CHUNK_ROWS)
+    return (sample.take(slice(start, start + _CHUNK_ROWS)) for start in starts)

@@ -42,6 +42,8 @@ class Certificate:
         geometry: The name of the geometry.
         rows: How many rows it covers.
         diameter: The largest divergence that any prediction could have.
+        baseline_exceedance: The exceedance of predicting the rows' average for every row. It is
+            None for a model of format 1.
     """
 
     radius: float
@@ -56,6 +58,12 @@ class Certificate:
     geometry: str
     rows: int
     diameter: float | None
+    baseline_exceedance: float | None = None
+
+    @property
+    def is_informative(self) -> bool:
+        """Whether it promises clearly more than predicting the average would achieve anyway."""
+        return not self.vacuous and self.exceedance < (self.baseline_exceedance or 0) / 2
 
     @property
     def vacuous(self) -> bool:
@@ -71,6 +79,8 @@ class Certificate:
             f"{self.exceedance:.2%} of the {self.rows} boosted rows {fault} "
             f"(margin bound {self.margin_bound:.2%}, product bound {self.product_bound:.3g})."
         )
+        if self.baseline_exceedance is not None:
+            facts += f" Predicting their average gives {self.baseline_exceedance:.2%}."
         if self.theorem_radius is not None and self.theorem_radius < self.radius:
             facts += f" Calibration widened the theorem's radius, {self.theorem_radius:.3g}."
         return f"Vacuous: the product bound is not below 1. {facts}" if self.vacuous else facts

@@ -11,6 +11,9 @@ from gmbtorch.targets import Target
 _BOUNDS = math.log(1 / 4), math.log(2)
 # The sharpness is shrunk towards 1, as if this many more rows had shown that it is 1.
 _PRIOR_ROWS = 10
+# Few rows leave the right width in doubt, and members stopped where they suited those very rows.
+# So outcomes are widened by about this number over the number of rows.
+_CAUTION_ROWS = 7
 
 Sharpness = float | list[float]  # For series, one for each step of the horizon.
 
@@ -51,17 +54,19 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
     best = minimize_scalar(loss, bounds=_BOUNDS, options={"xatol": 0.01})
     if best.fun >= loss(0):
         return 1.0
-    return math.exp(best.x * n_rows / (n_rows + _PRIOR_ROWS))
+    is_outcome = target.is_ordered and target.rows_per_input == 1
+    caution = _CAUTION_ROWS / (n_rows + _PRIOR_ROWS) if is_outcome else 0
+    return math.exp(best.x * n_rows / (n_rows + _PRIOR_ROWS) - caution)
 
 
 def calibrated_scores(
     target: Target, points: Tensor, y: Tensor, weights: Tensor, max_rows: int = 20_000
 ) -> Tensor:
-    """Return the target's default score `[n]` after calibrating on at most `max_rows` rows.
+    """Return the target's selection score `[n]` after calibrating on at most `max_rows` rows.
 
     A network becomes overconfident long before it stops learning, and calibration removes the
     overconfidence. So networks are compared by the score that they would have once calibrated.
     """
     rows = torch.linspace(0, len(y) - 1, min(len(y), max_rows), device=y.device).round().long()
     sharpened = target.sharpen(points, fit_sharpness(target, points[rows], y[rows], weights[rows]))
-    return target.score(target.scores[0], sharpened, y)
+    return target.selection_score(sharpened, y)

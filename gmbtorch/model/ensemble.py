@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from gmbtorch.maths.radii import disagreement_radius, shift_radius
 from gmbtorch.members.member import Member
 from gmbtorch.members.packing import pack_members, unpack_members
 from gmbtorch.members.spec import Learners, LearnerSpec, saved_specs
+from gmbtorch.model.balance import rebalance, tilt_by_size
 from gmbtorch.model.calibration import Sharpness, sharpen
 from gmbtorch.model.storage import write_model
 from gmbtorch.targets.base import TARGETS, Target
@@ -21,6 +22,7 @@ from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
 
 _CHUNK_ROWS = 1024
+_BALANCING = "size_tilts", "balance"
 
 
 class BoostedEnsemble(nn.Module):
@@ -34,10 +36,15 @@ class BoostedEnsemble(nn.Module):
         alpha: The share of the vote that boosting aimed to put near the truth.
         sharpness: The calibration that follows the median. 1 leaves the median as it is. Series
             have one for each step of the horizon.
+        size_tilts: `[2, k]`, which then correct a bias of small or of large forecasts, or None.
+        balance: `[d]`, factors for the calibrated probabilities that make the forecasts of the
+            training rows add up, or None.
         certificate: What is proven about the boosted rows, if anything.
     """
 
     votes: Tensor
+    size_tilts: Tensor | None
+    balance: Tensor | None
 
     def __init__(
         self,
@@ -52,6 +59,8 @@ class BoostedEnsemble(nn.Module):
         super().__init__()
         self.members: Any = nn.ModuleList(members)
         self.register_buffer("votes", votes.clone())
+        for name in _BALANCING:
+            self.register_buffer(name, None)
         self.learners, self.target, self.median = learners, target, GeometricMedian(geometry)
         self.alpha, self.sharpness = alpha, sharpness
         self.certificate: Certificate | None = None
@@ -73,10 +82,20 @@ class BoostedEnsemble(nn.Module):
         return torch.cat([self.calibrate(median) for median in medians])
 
     def calibrate(self, points: Tensor) -> Tensor:
-        """Return `points` `[batch, d]` at the ensemble's `sharpness`."""
-        if self.sharpness == 1:
-            return points
-        return self.geometry.floored(sharpen(self.target, points, self.sharpness))
+        """Return `points` `[batch, d]` at the ensemble's `sharpness`, and balanced."""
+        if self.sharpness != 1:
+            points = sharpen(self.target, points, self.sharpness)
+        if self.size_tilts is not None:
+            values = cast(Tensor, self.target.bin_means(points.device))
+            points = tilt_by_size(points, values, self.size_tilts)
+        if self.balance is not None:
+            points = rebalance(points, self.balance)
+        return self.geometry.floored(points) if self.is_calibrated else points
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether a prediction can differ from the median."""
+        return self.sharpness != 1 or self.balance is not None
 
     @torch.no_grad()
     def member_points(self, x: Tensor) -> Tensor:
@@ -90,7 +109,9 @@ class BoostedEnsemble(nn.Module):
             raise ValueError(f"n_members must be from 1 to {len(self.members)}, got {n_members}")
         votes = self.votes[:n_members] / self.votes[:n_members].sum()
         shared = self.learners, self.target, self.median.geometry, self.alpha, self.sharpness
-        return BoostedEnsemble(self.members[:n_members], votes, *shared)
+        ensemble = BoostedEnsemble(self.members[:n_members], votes, *shared)
+        ensemble.size_tilts, ensemble.balance = self.size_tilts, self.balance
+        return ensemble
 
     def disagreement(self, x: Tensor) -> Tensor:
         """Return the radius `[batch]` around the median that holds over `1 - alpha` of the vote."""
@@ -129,7 +150,10 @@ class BoostedEnsemble(nn.Module):
             "sharpness": self.sharpness,
             "certificate": self.certificate and asdict(self.certificate),
         }
-        return tensors | {"votes": self.votes.cpu()}, {"ensemble": description}
+        own = {
+            name: buffer.cpu().contiguous() for name, buffer in self.named_buffers(recurse=False)
+        }
+        return tensors | own, {"ensemble": description}
 
     @classmethod
     def from_saved(cls, tensors: State, saved: dict[str, Any], learner: Learners | None) -> Self:
@@ -144,6 +168,8 @@ class BoostedEnsemble(nn.Module):
         members = unpack_members(tensors, saved["members"], learners)
         settings = (saved[name] for name in ("geometry", "alpha", "sharpness"))
         ensemble = cls(members, tensors["votes"].view(len(members)), learners, target, *settings)
+        for name in tensors.keys() & _BALANCING:
+            setattr(ensemble, name, tensors[name].clone())
         ensemble.certificate = saved["certificate"] and Certificate(**saved["certificate"])
         return ensemble
 

@@ -71,6 +71,8 @@ def _estimator_from_version_1(saved: Document, ensemble: Document) -> Document:
         series["roles"], series["time_grid"] = series.pop("layout"), series.pop("clock")
         # Release 0.1 took every step without a row as unknown.
         estimator["params"] = {"absent": "missing"} | saved["params"]
+    else:
+        estimator["params"] = {"split": "rows"} | saved["params"]
     return estimator
 
 
@@ -95,6 +97,8 @@ def _config_from_version_1(options: Document, ensemble: Document) -> Document:
         "shrinkage": shrinkage,
         "start": given_or("start", "fresh"),
         "block_size": 1,
+        "members_per_fold": 3,
+        "balance": False,
         "monitor": monitor,
         "calibrate": options["calibrate"] and can_calibrate,
         "validation_fraction": validation_fraction if monitor else 0.0,

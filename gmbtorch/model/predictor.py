@@ -1,21 +1,30 @@
 """Forecasts from an ensemble, for tables and series alike."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
+from gmbtorch.data.chunks import Chunk, Chunks, Lines
+from gmbtorch.data.table.domain import TrainingDomain
+from gmbtorch.distributions.scaled import Scaling
 from gmbtorch.members.spec import Learners
 from gmbtorch.model.ensemble import BoostedEnsemble
+from gmbtorch.model.extrapolation import extrapolate
+from gmbtorch.targets import Steps, Target
 from gmbtorch.utils.modules import State
 
-# Encoded inputs, a chunk at a time. Series also give each window's scaling.
-Chunks = Iterable[tuple[Tensor, Scaling | None]]
-
-_ADJUSTMENTS = {"conformal_scores", "step_correlation"}
+_ADJUSTMENTS = {
+    "conformal_scores",
+    "step_correlation",
+    "series_loadings",
+    "by_length",
+    *TrainingDomain._fields,
+}
+_MIXED_ROWS = 256  # Each is predicted once for each stand-in.
 _PREFIX = "adjustments."
 
 
@@ -25,19 +34,39 @@ class Predictor:
 
     Attributes:
         adjustments: Tensors by name. "conformal_scores" `[n]` come from `conformalize`.
-            "step_correlation" `[horizon, horizon]` joins the steps of a series' sample paths.
+            "step_correlation" `[horizon, horizon]` and "series_loadings" `[S, k]` make the copula
+            that joins the steps and the series of sample paths. "by_length" `[3, k]`
+            corrects series by the length of their history. Tables have their `TrainingDomain`.
     """
 
     ensemble: BoostedEnsemble
     adjustments: State = field(default_factory=dict)
 
+    @property
+    def domain(self) -> TrainingDomain | None:
+        """What the training table covered. Series and models of format 1 have none."""
+        if "knots" not in self.adjustments:
+            return None
+        return TrainingDomain(*(self.adjustments[name] for name in TrainingDomain._fields))
+
+    @property
+    def target(self) -> Target:
+        """The target that decodes and scores the result of `points`."""
+        return self.ensemble.target.extended if self.domain else self.ensemble.target
+
     def map(self, function: Callable[[Tensor], Tensor], chunks: Chunks) -> Tensor:
         """Apply `function` to the inputs on the ensemble's device, and gather it on the CPU."""
-        return torch.cat([result.cpu() for result, _ in self._run(function, chunks)])
+        with torch.inference_mode():
+            parts = [function(chunk.x.to(self.ensemble.votes.device)).cpu() for chunk in chunks]
+        return torch.cat(parts)
+
+    def points(self, chunks: Chunks) -> Tensor:
+        """Return the adjusted points of all the chunks, on the CPU."""
+        return torch.cat([self._points(chunk).cpu() for chunk in chunks])
 
     def forecasts(self, chunks: Chunks) -> Iterator[Any]:
         """Yield the forecast of each chunk, so that only one chunk's bins are in memory."""
-        return (self._decode(*part) for part in self._run(self.ensemble, chunks))
+        return (self._decode(self._points(chunk), chunk.scaling) for chunk in chunks)
 
     def summarise(self, summary: Callable[[Any], Tensor], chunks: Chunks) -> Tensor:
         """Apply `summary` to each chunk's forecast, and gather the results on the CPU."""
@@ -45,9 +74,9 @@ class Predictor:
 
     def forecast(self, chunks: Chunks) -> Any:
         """Return one forecast of all the chunks, on the CPU."""
-        parts = self._run(lambda x: self.ensemble(x).cpu(), chunks)
+        parts = ((self._points(chunk).cpu(), chunk.scaling) for chunk in chunks)
         points, scalings = zip(*parts, strict=True)
-        scaling = scalings[0] and Scaling(*map(torch.cat, zip(*scalings, strict=True)))
+        scaling = scalings[0] and Scaling.cat(scalings)
         return self._decode(torch.cat(points), scaling)
 
     def to_saved(self) -> tuple[State, dict[str, Any]]:
@@ -65,14 +94,53 @@ class Predictor:
         ensemble = BoostedEnsemble.from_saved(tensors, document["ensemble"], learner)
         return cls(ensemble, {name: tensors[_PREFIX + name].clone() for name in names})
 
-    def _run(self, function: Callable[[Tensor], Tensor], chunks: Chunks) -> Chunks:
-        for x, scaling in chunks:
-            with torch.inference_mode():
-                result = function(x.to(self.ensemble.votes.device))
-            yield result, scaling
+    @torch.inference_mode()
+    def _points(self, chunk: Chunk) -> Tensor:
+        points = self._mix(chunk.x, chunk.unknown)
+        if chunk.scaling and "by_length" in self.adjustments:
+            return self._correct_by_length(points, chunk.scaling)
+        if self.domain is None:
+            return points
+        points = self.ensemble.target.extend(points)
+        if lines := chunk.lines:
+            unknown = None if chunk.unknown is None else chunk.unknown[lines.rows]
+            points[lines.rows.to(points.device)] = self._extrapolate(lines, unknown).to(
+                points.device
+            )
+        return points
+
+    def _mix(self, x: Tensor, unknown: Tensor | None) -> Tensor:
+        """Return the ensemble's points. For `unknown` features, average them over the stand-ins."""
+        device = self.ensemble.votes.device
+        points = self.ensemble(x.to(device))
+        if unknown is None or not unknown.any():
+            return points
+        for rows in unknown.any(1).nonzero()[:, 0].split(_MIXED_ROWS):
+            filled = self.adjustments["stand_ins"].where(unknown[rows, None], x[rows, None])
+            by_stand_in = self.ensemble(filled.flatten(0, 1).to(device))
+            points[rows.to(device)] = by_stand_in.unflatten(0, filled.shape[:2]).mean(1)
+        return points
+
+    def _extrapolate(self, lines: Lines, unknown: Tensor | None) -> Tensor:
+        """Return the extended points of the rows beyond the training range, on the CPU."""
+        target, (n_rows, per_line, _) = self.ensemble.target, lines.x.shape
+        unknown = None if unknown is None else unknown.repeat_interleave(per_line, dim=0)
+        along = self._mix(lines.x.flatten(0, 1), unknown).cpu()
+        values = target.trend_values(along).unflatten(0, (n_rows, per_line))
+        shift, spread = extrapolate(values[:, 1:], lines)
+        return target.extended.move(target.extend(along[::per_line]), shift, spread)
+
+    def _correct_by_length(self, points: Tensor, scaling: Scaling) -> Tensor:
+        """Sharpen and tilt each window's points, as suits the length of its history."""
+        target, (lengths, *corrections) = cast(Steps, self.target), self.adjustments["by_length"]
+        sharpness, power = (
+            points.new_tensor(np.interp(scaling.n_known.log(), lengths.log(), values))
+            for values in corrections
+        )
+        points = target.sharpen(points, sharpness.repeat_interleave(target.rows_per_input, dim=0))
+        return target.tilt(points, scaling, power[..., None])
 
     def _decode(self, points: Tensor, scaling: Scaling | None) -> Any:
         if scaling is None:
-            return self.ensemble.target.decode(points)
-        body, ends = self.ensemble.target.decode(points.cpu())
-        return SeriesDistribution(body, ends, scaling, self.adjustments["step_correlation"])
+            return self.target.decode(points)
+        return cast(Steps, self.target).distribution(points, scaling)

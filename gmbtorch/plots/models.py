@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.plots.style import MODEL, panels, styled
+from gmbtorch.plots.style import MODEL, TRUTH, panels, styled
 
 _MAX_BARS = 20
 _PROGRESS = {
@@ -25,15 +25,19 @@ def progress(model: BoostedEstimator) -> Figure:
         axes.plot(history[name].astype(float), "o-", color=MODEL, markersize=4)
         axes.set(title=_PROGRESS[name], xlabel="round")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-        axes.ticklabel_format(useOffset=False)
     return figure
 
 
 @styled
 def importance(rises: pd.Series) -> Figure:
-    """Plot the greatest results of `permutation_importance` or `covariate_importance`."""
+    """Plot the greatest results of `permutation_importance` or `covariate_importance`.
+
+    The bars show two standard errors.
+    """
     top = rises.nlargest(_MAX_BARS)[::-1]
     figure, (axes,) = panels(1, 1, height=0.9 + 0.25 * len(top), width=7)
-    axes.barh(range(len(top)), top, color=MODEL, tick_label=[str(name)[:40] for name in top.index])
+    errors = [2 * rises.attrs.get("standard_errors", {}).get(name, 0) for name in top.index]
+    labels = [str(name)[:40] for name in top.index]
+    axes.barh(range(len(top)), top, xerr=errors, color=MODEL, ecolor=TRUTH, tick_label=labels)
     axes.set_xlabel(f"rise in the score ({rises.name}) when shuffled")
     return figure

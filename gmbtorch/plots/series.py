@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gmbtorch.data.table.levels import find_levels
-from gmbtorch.estimators.backtest import LEVELS, Backtest
+from gmbtorch.estimators.backtest import Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
-from gmbtorch.plots.style import MODEL, TRUTH, add_legend, panels, quantile_calibration, styled
+from gmbtorch.plots.outcomes import quantile_calibration
+from gmbtorch.plots.style import MODEL, TRUTH, add_legend, panels, styled
 
 _INTERVALS = {"95%": (0.025, 0.975), "80%": (0.1, 0.9), "50%": (0.25, 0.75)}
 _MAX_SERIES = 4
@@ -69,10 +69,8 @@ def fan_chart(
 
 @styled
 def backtest_calibration(backtest: Backtest) -> Figure:
-    """Plot the share of the true values that lie below each predicted decile."""
-    y = backtest.forecasts[backtest.model.encoder_.roles.target]
-    deciles = backtest.forecasts.loc[y.notna(), [f"q{level}" for level in LEVELS]]
-    return quantile_calibration(np.array(LEVELS), deciles.to_numpy(), y.dropna().to_numpy())
+    """Plot the share of the true values that lie below each predicted quantile."""
+    return quantile_calibration(backtest.outcomes)
 
 
 def _draw_fan(axes: Axes, forecast: pd.DataFrame) -> None:

@@ -12,6 +12,8 @@ styled = rc_context(
     {
         "text.parse_math": False,  # A user's name with dollar signs is text.
         "date.converter": "concise",
+        "axes.formatter.limits": (-6, 12),
+        "axes.formatter.useoffset": False,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.titlelocation": "left",
@@ -40,11 +42,3 @@ def against_diagonal(
     axes.axline((0, 0), slope=1, color="0.6", lw=1, ls="--", zorder=0)
     axes.set(xlabel=xlabel, ylabel=ylabel)
     return figure
-
-
-def quantile_calibration(levels: Any, quantiles: Any, y: Any) -> Figure:
-    """Plot the share of `y` `[n]` below its `quantiles` `[n, levels]`. Ties count either way."""
-    below, through = (y[:, None] < quantiles).mean(0), (y[:, None] <= quantiles).mean(0)
-    return against_diagonal(
-        levels, levels.clip(below, through), "quantile level", "share of values below"
-    )

@@ -3,18 +3,17 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 from gmbtorch.data.table.inputs import Sample
-from gmbtorch.estimators.table import GeoMedEstimator, read_sample
+from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points, outcome_frame, read_sample
+from gmbtorch.plots.outcomes import quantile_calibration
 from gmbtorch.plots.style import (
     MODEL,
     TRUTH,
     add_legend,
     against_diagonal,
     panels,
-    quantile_calibration,
     styled,
 )
 
@@ -23,29 +22,32 @@ _INTERVALS, _PANELS = 40, 6
 
 
 @styled
-def calibration(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
+def calibration(model: GeoMedEstimator, X: Any, y: Any, sample_weight: Any = None) -> Figure:
     """Plot stated against observed frequencies; for vectors, predicted against true values."""
-    rows, target = _some(model, X, y, _MAX_ROWS), model.ensemble_.target
-    points, y = model.predict_points(rows.X), target.read(rows.y)
+    rows, target = (
+        _some(read_sample(model, X, y, sample_weight), _MAX_ROWS),
+        model.predictor_.target,
+    )
     if target.is_ordered:
-        levels = np.arange(1, 20) / 20
-        quantiles = target.decode(points).quantiles(levels)
-        return quantile_calibration(levels, quantiles.numpy(), y.numpy())
-    stated, truth = (tensor.double().numpy().ravel() for tensor in (points, target.encode(y)))
+        return quantile_calibration(outcome_frame(model, rows))
+    pair = adjusted_points(model, rows.X), target.encode(target.read(rows.y))
+    stated, truth = (tensor.double().numpy().ravel() for tensor in pair)
     if not target.is_density:
         return against_diagonal(stated[:_MAX_DOTS], truth[:_MAX_DOTS], "predicted", "true", ".")
-    tenths = 10 * stated // stated.max()
-    means = pd.DataFrame({"stated": stated, "truth": truth}).groupby(tenths).mean()
-    return against_diagonal(means["stated"], means["truth"], "stated probability", "observed share")
+    weights, tenths = rows.weights.repeat(target.d), (10 * stated // stated.max()).astype(int)
+    totals, *sums = (np.bincount(tenths, weights * values) for values in (1, stated, truth))
+    stated, truth = (values[totals > 0] / totals[totals > 0] for values in sums)
+    return against_diagonal(stated, truth, "stated probability", "observed share")
 
 
 @styled
 def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
     """Plot the forecasts of a few random rows, with their true values."""
-    if (target := model.ensemble_.target).is_ordered:
-        return _intervals(model, _some(model, X, y, _INTERVALS))
-    rows, names = _some(model, X, y, _PANELS), target.column_names(model.target_names_)
-    stated = target.decode(model.predict_points(rows.X)).numpy()
+    rows, target = read_sample(model, X, y), model.predictor_.target
+    if target.is_ordered:
+        return _intervals(model, _some(rows, _INTERVALS))
+    rows, names = _some(rows, _PANELS), target.column_names(model.target_names_)
+    stated = target.decode(adjusted_points(model, rows.X)).numpy()
     truth = target.decode(target.encode(target.read(rows.y))).numpy()
     figure, all_axes = panels(2, _PANELS // 2, height=5)
     places, every = np.arange(len(names)), -(-len(names) // _MAX_NAMES)
@@ -65,8 +67,8 @@ def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
 
 
 def _intervals(model: GeoMedEstimator, rows: Sample) -> Figure:
-    target, levels = model.ensemble_.target, [0.05, 0.25, 0.5, 0.75, 0.95]
-    quantiles = target.decode(model.predict_points(rows.X)).quantiles(levels).numpy()
+    target, levels = model.predictor_.target, [0.05, 0.25, 0.5, 0.75, 0.95]
+    quantiles = target.decode(adjusted_points(model, rows.X)).quantiles(levels).numpy()
     order, places = quantiles[:, 2].argsort(), np.arange(len(quantiles))
     least, lower, _, upper, most = quantiles[order].T
     figure, (axes,) = panels(1, 1, height=3.6)
@@ -78,6 +80,5 @@ def _intervals(model: GeoMedEstimator, rows: Sample) -> Figure:
     return figure
 
 
-def _some(model: GeoMedEstimator, X: Any, y: Any, count: int) -> Sample:
-    rows = read_sample(model, X, y)
+def _some(rows: Sample, count: int) -> Sample:
     return rows.take(np.random.default_rng(0).permutation(len(rows.y))[:count])

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pandas as pd
 import torch
@@ -16,6 +16,18 @@ PROBABILITY_FLOOR = 1e-12
 
 # Each subclass that sets a `kind` adds itself, so that a model file can name it.
 TARGETS: dict[str, type["Target"]] = {}
+
+
+class Totals(NamedTuple):
+    """The averages of the data that the forecasts must match.
+
+    Attributes:
+        rates: `[d]`, each class's or point mass's share of the weight. It is NaN for other bins.
+        deviations: `[d]`, each bin's mean minus the data's mean, if the bins have values.
+    """
+
+    rates: Tensor
+    deviations: Tensor | None = None
 
 
 class Target(nn.Module, ABC):
@@ -105,6 +117,7 @@ class Target(nn.Module, ABC):
         """Return each row's scores `[n]`, by their headings in a report, which shows their means.
 
         A score `[n, k]` holds k signed errors. The report shows the mean size of their k means.
+        "RMSE" holds squared errors. The first score is the one that a verdict rests on.
         """
         return {name: self.score(name, points, y) for name in self.scores}
 
@@ -131,6 +144,38 @@ class Target(nn.Module, ABC):
     def calibration_loss(self, points: Tensor, truth: Tensor) -> Tensor:
         """Return the proper score `[...]` of densities `[..., d]` that calibration minimises."""
         return -(truth * points.log()).sum(-1)
+
+    def selection_score(self, points: Tensor, y: Tensor) -> Tensor:
+        """Return the score `[n]` that pilots and early stopping compare."""
+        return self.score(self.scores[0], points, y)
+
+    def totals(self, y: Tensor, weights: Tensor) -> Totals | None:
+        """Return what balanced forecasts of the rows average to, or None not to balance them."""
+        return None
+
+    def bin_means(self, device: torch.device) -> Tensor | None:
+        """Return the value `[d]` that each coordinate of a point stands for, if it has one."""
+        return None
+
+    def trend_values(self, points: Tensor) -> Tensor:
+        """Return the numbers `[n, m]` whose trend may go on beyond the training range."""
+        return points.double()
+
+    def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
+        """Return `points` with `shift` `[n, m]` added to their trend values, give or take `spread`.
+
+        By default they stay, so a row beyond the training range gets the forecast at its edge.
+        """
+        return points
+
+    @property
+    def extended(self) -> "Target":
+        """The target whose points have room for values beyond the training range."""
+        return self
+
+    def extend(self, points: Tensor) -> Tensor:
+        """Return `points` as points of the `extended` target."""
+        return points
 
     def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
         """Return how surprising each `y` is `[n]`, for conformal prediction."""

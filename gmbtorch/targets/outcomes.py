@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,23 @@ from torch.nn.functional import linear, pad
 
 from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.distributions.binned import BinnedDistribution
-from gmbtorch.distributions.binning import Bounds, even_positions, fit_bins, smoothed_histogram
+from gmbtorch.distributions.binning import (
+    Bounds,
+    LogScale,
+    even_positions,
+    fit_bins,
+    normal_positions,
+    smoothed_histogram,
+)
 from gmbtorch.distributions.bins import Bins
+from gmbtorch.distributions.extension import extend_bins, move, refinement
 from gmbtorch.distributions.scores import calibration_gaps, is_inside
 from gmbtorch.maths.geometry import Geometry
+from gmbtorch.maths.outliers import winsorise
 from gmbtorch.targets.base import (
     PROBABILITY_FLOOR,
     Target,
+    Totals,
     floored_softmax,
     one_hot,
     refuse_rows,
@@ -28,6 +39,28 @@ from gmbtorch.utils.limits import MAX_BINS, MAX_POINT_MASSES, check_limit
 
 _CRPS_WEIGHT = 6.0
 _MIN_EXPECTED_CRPS = 1e-6  # Below it, a float32 CDF holds only rounding.
+
+
+class _Bell(NamedTuple):
+    """The constants of the head's bell curve.
+
+    Attributes:
+        speed: Multiplies the learner's location.
+        log_precision: That of an output of zero.
+        knee: Further from its centre than this, the bell decays exponentially.
+        bump_height: That of the free shape's bumps. Low ones leave more of the work to the bell.
+    """
+
+    speed: float
+    log_precision: float
+    knee: float
+    bump_height: float
+
+
+# A wide start gives nearly the marginal distribution, and a low knee bounds an outlier's pull.
+_BELL = _Bell(1, -1.5, 2, 1)
+# With heavy tails, that would leave each row a trace of the largest values, which ruins its mean.
+_BELL_FOR_HEAVY_TAILS = _Bell(3, 0.5, 5, 0.3)
 
 
 class Ordered(Target):
@@ -89,6 +122,7 @@ class Outcomes(Ordered):
         masses: `[K]`, each bin's mass over all rows.
         positions: `[K]`, each bin's place in [0, 1].
         n_bumps: How many bumps make the free shape.
+        log_scale: For heavy tails, the `LogScale` on which errors are measured while fitting.
     """
 
     kind = "outcomes"
@@ -103,6 +137,7 @@ class Outcomes(Ordered):
         masses: Sequence[float],
         positions: Sequence[float],
         n_bumps: int = 24,
+        log_scale: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         # Not a buffer, which a cast such as `.float()` would round.
@@ -115,45 +150,57 @@ class Outcomes(Ordered):
                 f"masses and positions must have a number for each of {len(self.bins)} bins"
             )
         self.masses, self.positions, self.n_bumps = list(masses), list(positions), n_bumps
+        self.log_scale = LogScale(*log_scale) if log_scale else None
+        self.bell = _BELL_FOR_HEAVY_TAILS if log_scale else _BELL
 
         mass = torch.tensor(self.masses, dtype=torch.float64, device="cpu")
         position = mass.new_tensor(self.positions)
         centres = torch.linspace(0, 1, n_bumps, device="cpu")
         bumps = (-((position - centres[:, None]) * n_bumps).square() / 2).exp()
         atoms = self.bins.is_atom.nonzero() == torch.arange(len(mass), device="cpu")
-        shapes = torch.cat([bumps, atoms])
+        shapes = torch.cat([self.bell.bump_height * bumps, atoms])
         places = (position - 0.5) * math.sqrt(12)  # About unit variance.
         self.register_buffer("places", places.float(), persistent=False)
         self.register_buffer("log_masses", mass.log().float(), persistent=False)
         self.register_buffer("shapes", shapes.float(), persistent=False)
-        gaps = pad(self.bins.within.mean_minus(self.bins.within.anchor[0]).diff(), (0, 1))
+        means = self.bins.within.mean_minus(self.bins.within.anchor[0])
+        if self.log_scale:
+            means = torch.from_numpy(self.log_scale(self.bins.within.mean_minus(0).numpy()))
+        gaps = pad(means.diff(), (0, 1))
         self.register_buffer("gaps", (gaps / (gaps.sum() or 1)).float(), persistent=False)
         self.atom_share = float((mass * self.bins.is_atom).max())
         self.d, self.out_features = len(mass), 2 + len(shapes)
 
     @classmethod
     def from_values(
-        cls, y: ArrayLike, n_bins: int = 128, bounds: Bounds = (None, None)
+        cls,
+        y: ArrayLike,
+        n_bins: int = 128,
+        bounds: Bounds = (None, None),
+        find_heavy_tails: bool = True,
     ) -> "Outcomes":
         """Return the target for outcomes like `y` `[n]`, which never leave `bounds`."""
         values = np.array(y, dtype=np.float64)
         _check_numbers(torch.from_numpy(values))
-        bins = fit_bins(values, n_bins, bounds)
+        scale = LogScale.for_heavy_tails(values) if find_heavy_tails else None
+        bins = fit_bins(values, n_bins, bounds, scale)
         counts = (
             bins.locate(torch.from_numpy(values)).bincount(minlength=len(bins)).double().numpy()
         )
-        masses, positions = smoothed_histogram(counts, bins), even_positions(counts, bins)
-        return cls(bins.edges.tolist(), bins.tail_scales, masses.tolist(), positions.tolist())
+        masses = smoothed_histogram(counts, bins)
+        positions = normal_positions(masses) if scale else even_positions(counts, bins)
+        arguments = bins.edges.tolist(), bins.tail_scales, masses.tolist(), positions.tolist()
+        return cls(*arguments, log_scale=scale)
 
     def forward(self, raw: Tensor) -> Tensor:
         with torch.autocast(raw.device.type, enabled=False):
             location, sharpness, shape = raw.to(self.shapes.dtype).tensor_split([1, 2], dim=-1)
-            # An output of zero gives a wide kernel, and so nearly the marginal distribution.
-            offsets = (self.places - location) * (2 * sharpness - 1.5).clamp_max(10).exp()
-            # Gaussian at the centre and exponential further out, so an outlier's pull is bounded.
-            kernel = offsets.hypot(offsets.new_full((), 2))
+            speed, log_precision, knee, _ = self.bell
+            precision = (2 * sharpness + log_precision).clamp_max(10).exp()
+            offsets = self.places.sub(location, alpha=speed) * precision
+            kernel = offsets.hypot(offsets.new_full((), knee))
             return floored_softmax(
-                linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=2)
+                linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=knee)
             )
 
     def encode(self, y: Tensor) -> Tensor:
@@ -175,12 +222,47 @@ class Outcomes(Ordered):
     decode = distribution
 
     def project(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
-        bins = self.bins.to(self.shapes.device)
-        edges = bins.edges[1:-1]
-        # A bin ends just below its upper edge, unless it is a point mass on that edge.
-        ends = edges.where(bins.is_atom[:-1], edges.nextafter(edges.new_tensor(-math.inf)))
-        masses = pad(pad(cdf(ends), (1, 0)), (0, 1), value=1).diff().clamp_min(0)
-        return (masses / masses.sum(-1, keepdim=True)).to(self.shapes.dtype) + PROBABILITY_FLOOR
+        return (
+            self.bins.to(self.shapes.device).masses(cdf).to(self.shapes.dtype) + PROBABILITY_FLOOR
+        )
+
+    def totals(self, y: Tensor, weights: Tensor) -> Totals:
+        """Return the rates of the point masses, and a mean that no wild value moves."""
+        y, weights = y.double(), weights / weights.sum()
+        rates = self.bins.locate(y).bincount(weights, len(self.bins))
+        mean = y.median() + weights @ (winsorise(y) - y.median())
+        return Totals(rates.where(self.bins.is_atom, math.nan), self.bins.within.mean_minus(mean))
+
+    def bin_means(self, device: torch.device) -> Tensor:
+        return self.bins.to(device).within.mean_minus(0)
+
+    def trend_values(self, points: Tensor) -> Tensor:
+        return self.distribution(points).mean[:, None]
+
+    def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
+        if self.d == 1:
+            return points
+        atoms = self.bins.edges[1:][self.bins.is_atom]
+        on_atoms = atoms.new_tensor(self.masses)[self.bins.is_atom].sum()
+        is_whole = len(atoms) > 1 and on_atoms > 0.5 and atoms.equal(atoms.round())
+        masses = move(self.distribution(points), shift[:, 0], spread[:, 0], bool(is_whole))
+        return masses.to(points.dtype) + PROBABILITY_FLOOR
+
+    @property
+    def extended(self) -> "Outcomes":
+        return self._extension[0]
+
+    def extend(self, points: Tensor) -> Tensor:
+        _, owners, shares = self._extension
+        return points[:, owners.to(points.device)] * shares.to(points)
+
+    @cached_property
+    def _extension(self) -> tuple["Outcomes", Tensor, Tensor]:
+        bins = extend_bins(self.bins)
+        owners, shares = refinement(self.bins, bins)
+        masses, positions = (shares.new_tensor(v)[owners] for v in (self.masses, self.positions))
+        arguments = bins.edges.tolist(), bins.tail_scales, (masses * shares).tolist()
+        return Outcomes(*arguments, positions.tolist(), self.n_bumps), owners, shares
 
     def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
         forecast = self.distribution(points)
@@ -191,11 +273,19 @@ class Outcomes(Ordered):
             "90% coverage": is_inside(interval, y),
             "90% width": interval.diff()[:, 0],
             "calibration error": calibration_gaps(forecast, y),
+            "bias": (errors := forecast.mean - y),
+            "RMSE": errors.square(),
         }
 
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
         forecast = self.distribution(points)
         return forecast.crps(y) if name == "crps" else -forecast.log_prob(y)
+
+    def selection_score(self, points: Tensor, y: Tensor) -> Tensor:
+        """With heavy tails a few rows make most of the CRPS, so take it on the log scale."""
+        if not self.log_scale:
+            return super().selection_score(points, y)
+        return self.calibration_loss(points.double(), self.encode(y))
 
     def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
         """Return minus the smaller of `P(Y <= y)` and `P(Y >= y)`."""
@@ -211,7 +301,7 @@ class Outcomes(Ordered):
             "masses": self.masses,
             "positions": self.positions,
             "n_bumps": self.n_bumps,
-        }
+        } | ({"log_scale": list(self.log_scale)} if self.log_scale else {})
 
 
 def _check_numbers(y: Tensor) -> None:

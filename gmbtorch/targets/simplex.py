@@ -12,9 +12,17 @@ from torch import Tensor
 from gmbtorch.data.table.levels import find_levels
 from gmbtorch.maths.divergences import hellinger, kl, tv, zero_one
 from gmbtorch.maths.geometry import Geometry
-from gmbtorch.targets.base import Target, check_vectors, floored_softmax, one_hot, refuse_rows
+from gmbtorch.targets.base import (
+    Target,
+    Totals,
+    check_vectors,
+    floored_softmax,
+    one_hot,
+    refuse_rows,
+)
 from gmbtorch.utils.limits import MAX_CLASSES, check_limit
 
+_CHUNK_ROWS = 8192
 _MIN_SHARE = 1e-4  # Keeps the log of an empty share finite.
 
 
@@ -34,6 +42,17 @@ class _Softmax(Target):
     def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
         """Apply temperature scaling. `sharpness` is the inverse temperature."""
         return floored_softmax(sharpness * points.log())
+
+    def totals(self, y: Tensor, weights: Tensor) -> Totals:
+        parts = zip(y.split(_CHUNK_ROWS), (weights / weights.sum()).split(_CHUNK_ROWS), strict=True)
+        return Totals(torch.stack([w @ self.encode(part).double() for part, w in parts]).sum(0))
+
+    def trend_values(self, points: Tensor) -> Tensor:
+        """Return the log probabilities. Those near zero are noisy, and so are floored."""
+        return (points.double() + _MIN_SHARE).log()
+
+    def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
+        return floored_softmax(points.log() + shift.to(points.dtype))
 
     def decode(self, points: Tensor) -> Tensor:
         return points.double() / points.double().sum(-1, keepdim=True)

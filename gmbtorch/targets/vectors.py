@@ -8,8 +8,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gmbtorch.maths.divergences import l1, l2
+from gmbtorch.maths.divergences import l2
+from gmbtorch.maths.geometry import Geometry
+from gmbtorch.maths.outliers import fences
 from gmbtorch.targets.base import Target, at_least_float32, check_vectors
+
+_MAX_WILD_SHARE = 0.005
 
 
 class Vectors(Target):
@@ -21,6 +25,8 @@ class Vectors(Target):
         centre: The mean of each column.
         spread: The standard deviation of each column.
         standardize: If True, a point is `(y - centre) / spread`. If False, it is `y - centre`.
+        limits: `[2, d]`, each column's least and greatest value that is not wild. Training takes a
+            value beyond them to be on them.
     """
 
     kind = "vectors"
@@ -29,7 +35,11 @@ class Vectors(Target):
     is_density = False
 
     def __init__(
-        self, centre: Sequence[float], spread: Sequence[float], standardize: bool = True
+        self,
+        centre: Sequence[float],
+        spread: Sequence[float],
+        standardize: bool = True,
+        limits: Sequence[Sequence[float]] | None = None,
     ) -> None:
         super().__init__()
         if len(centre) != len(spread) or not all(value > 0 for value in spread):
@@ -37,6 +47,7 @@ class Vectors(Target):
         # Not buffers, which a cast such as `.float()` would round.
         self.centre, self.spread, self.standardize = list(centre), list(spread), standardize
         self.unit = self.spread if standardize else [1.0] * len(spread)
+        self.limits = limits
         self.d = self.out_features = len(centre)
 
     @classmethod
@@ -44,9 +55,16 @@ class Vectors(Target):
         """Return the target for vectors like `y` `[n, d]`."""
         values = np.array(y, dtype=np.float64)
         check_vectors(torch.from_numpy(values), values.shape[-1])
-        deviation = (values - values[0]).std(axis=0)
+        limits = np.array([fences(c, _MAX_WILD_SHARE) for c in torch.from_numpy(values).T]).T
+        tame = values.clip(*limits)
+        deviation = (tame - tame[0]).std(axis=0)
         spread = np.where(deviation > 0, deviation, 1e-6)  # A constant stays nearly exact.
-        return cls(values.mean(axis=0).tolist(), spread.tolist(), standardize)
+        return cls(
+            tame.mean(axis=0).tolist(),
+            spread.tolist(),
+            standardize,
+            None if (tame == values).all() else limits.tolist(),
+        )
 
     def forward(self, raw: Tensor) -> Tensor:
         raw = at_least_float32(raw)
@@ -61,7 +79,13 @@ class Vectors(Target):
         return points * points.new_tensor(self.unit) + points.new_tensor(self.centre)
 
     def for_learner(self, y: Tensor) -> Tensor:
-        return self._offsets(y, self.spread)
+        return self._offsets(self._tame(y), self.spread)
+
+    def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
+        return super().log_loss(points, self._tame(y), geometry)
+
+    def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
+        return points + shift.to(points.dtype)
 
     def check(self, y: Tensor) -> None:
         check_vectors(y, self.d)
@@ -70,10 +94,16 @@ class Vectors(Target):
         return l2(self.encode(y), points.double())
 
     def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
-        return {"l2": self.score("l2", points, y), "l1": l1(self.encode(y), points.double())}
+        errors = points.double() - self.encode(y)
+        distances = {"l2": errors.norm(dim=1), "l1": errors.abs().sum(1)}
+        return distances | {"bias": errors, "RMSE": errors.square().mean(1)}
 
     def config(self) -> dict[str, Any]:
-        return {"centre": self.centre, "spread": self.spread, "standardize": self.standardize}
+        config = {"centre": self.centre, "spread": self.spread, "standardize": self.standardize}
+        return config | ({"limits": self.limits} if self.limits else {})
+
+    def _tame(self, y: Tensor) -> Tensor:
+        return y.double().clamp(*y.double().new_tensor(self.limits)) if self.limits else y
 
     def _offsets(self, y: Tensor, unit: list[float]) -> Tensor:
         y = y.double()

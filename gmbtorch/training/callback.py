@@ -20,6 +20,7 @@ from gmbtorch.boosting.history import History
 from gmbtorch.boosting.options import BoostingOptions
 from gmbtorch.boosting.rounds import EarlierRounds
 from gmbtorch.boosting.worker import Worker
+from gmbtorch.model.calibration import Sharpness
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.training.module import BoostingModule
 from gmbtorch.utils.docstrings import inherit_docs
@@ -41,6 +42,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             `state_dict` of each of its members. They are kept, and new rounds go on from them.
         discarded_rounds: How many more rounds that fit ran than it kept members. New rounds skip
             the seeds of those rounds, so that they do not train the same members again.
+        sharpness: A calibration that an earlier fit found, to use in place of a new one.
         config: Options that are already resolved, as an estimator passes them. They replace all
             the options that follow.
 
@@ -51,6 +53,7 @@ class GeoMedBoost(BoostingOptions, Callback):
     checkpoint: PathLike | None = None
     first_members: BoostedEnsemble | Sequence[State] = ()
     discarded_rounds: int = 0
+    sharpness: Sharpness | None = None
     config: BoostingConfig | None = None
 
     def __post_init__(self) -> None:
@@ -174,7 +177,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             members = [(first.learners.index(m.spec), m.state_dict()) for m in first.members]
         else:
             members = [(number % n_learners, state) for number, state in enumerate(first)]
-        return EarlierRounds(members, self.discarded_rounds)
+        return EarlierRounds(members, self.discarded_rounds, self.sharpness)
 
     def _fit_fingerprint(self) -> str:
         if not self._fingerprint:

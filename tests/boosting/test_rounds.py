@@ -97,6 +97,7 @@ def test_stops_early_and_keeps_the_best_prefix():
     assert len(scores) == best + 3 < 50
     assert len(booster.ensemble.members) == best + 1
     x, truth = data.val.tensors
+    booster.ensemble.balance = None  # It is only fitted once the members are chosen.
     assert gmb.divergences.kl(truth, booster.ensemble(x).double()).mean() == pytest.approx(
         scores[best]
     )
@@ -106,6 +107,7 @@ def test_the_tail_monitor_averages_the_worst_twentieth():
     data = share_data()
     booster = boost(data, monitor="tail", n_rounds=3)
     x, truth = data.val.tensors
+    booster.ensemble.balance = None
     worst = gmb.divergences.hellinger(truth, booster.ensemble(x).double()).topk(4).values
     assert booster.history[-1]["validation_score"] == pytest.approx(worst.mean())
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning import Callback
-from support import boost, forecaster, line, share_data, waves
+from support import boost, crps_before_balance, forecaster, line, share_data, waves
 
 import gmbtorch as gmb
 from gmbtorch.data.splits import Splitter
@@ -38,7 +38,12 @@ def test_the_record_of_splits_names_the_rows_that_served():
         def on_train_batch_start(self, trainer, module, batch, batch_idx):
             trained.update(batch.y.tolist())
 
-    options = {"n_rounds": 3, "steps_per_round": 12, "validation_fraction": 0.2}
+    options = {
+        "n_rounds": 3,
+        "steps_per_round": 12,
+        "validation_fraction": 0.2,
+        "members_per_fold": 3,
+    }
     model = gmb.GeoMedRegressor(random_state=0, **options)
     with pytest.warns(UserWarning, match="left out 10"):
         splits = model.fit(X, y, callbacks=[Watch()]).splits_
@@ -51,11 +56,11 @@ def test_the_record_of_splits_names_the_rows_that_served():
     y = pd.Series(y, X.index).dropna()
     assert set(y.index[~y.isin(trained)]) == {*splits["validation"], *splits["fold 1"]}
     rows = splits["validation"]
-    crps = model.predict_dist(X.loc[rows]).crps(y[rows]).mean().item()
+    crps = crps_before_balance(model, X.loc[rows], y[rows])
     assert model.history_.validation_score.iloc[-1] == pytest.approx(crps, rel=1e-4)
 
 
-def test_series_are_validated_on_their_latest_values_and_calibrated_on_none_that_trained():
+def test_series_are_validated_on_their_latest_values_and_learn_from_all_the_others():
     frame, trained = waves(3, 200), set()
 
     class Watch(Callback):
@@ -67,5 +72,5 @@ def test_series_are_validated_on_their_latest_values_and_calibrated_on_none_that
     splits = forecaster(validation_fraction=0.2).fit(frame, callbacks=[Watch()]).splits_
     days = frame.ds.unique()
     assert set(splits["validation"]) == {(f"s{k}", day) for k in range(3) for day in days[160:]}
-    assert max(trained) == days[143]
+    assert max(trained) == days[159]
     assert splits["fold 1"].get_level_values("ds").min() == days[144]

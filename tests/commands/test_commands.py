@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.linalg import null_space
 from scipy.stats import entropy
+from sklearn.base import clone
 from support import run, shares, waves
 
 import gmbtorch as gmb
@@ -47,8 +48,10 @@ def test_train_then_predict(shop):
     assert forecast.id[7] == "0007"
     np.testing.assert_allclose(forecast["mean"], model.predict(X))
     np.testing.assert_allclose(forecast[["q0.05", "q0.95"]], model.predict_interval(X))
-    held_out = np.random.default_rng(0).permutation(600)[:120]
-    crps = model.predict_dist(X.iloc[held_out]).crps(y.iloc[held_out]).mean()
+    assert model.certificate_.rows == 600
+    held_out, rest = np.split(np.random.default_rng(0).permutation(600), [120])
+    scored = clone(model).fit(X.iloc[rest], y.iloc[rest])
+    crps = scored.predict_dist(X.iloc[held_out]).crps(y.iloc[held_out]).mean()
     assert pd.read_csv("run/scores.csv", index_col=0).model["CRPS"] == pytest.approx(crps)
 
     run(evaluate, "--model run --data shop.csv --json scores.json")
@@ -101,9 +104,9 @@ def test_several_targets_are_shares():
     assert list(forecast) == ["p1", "p2", "p3", "p4"]
     test, rest = np.split(np.random.default_rng(0).permutation(200), [40])
     scores = pd.read_csv("run/scores.csv", index_col=0).loc["KL"]
-    assert scores.model == pytest.approx(
-        entropy(P[test], forecast.loc[test], axis=1).mean(), rel=1e-4
-    )
+    scored = clone(gmb.load("run")).fit(X[rest], P[rest])
+    kl = entropy(P[test], scored.predict(X[test]), axis=1).mean()
+    assert scores.model == pytest.approx(kl, rel=1e-3)
     assert scores.unconditional == pytest.approx(
         entropy(P[test], P[rest].mean(0), axis=1).mean(), rel=0.01
     )

@@ -50,12 +50,12 @@ def test_the_report_is_self_contained_and_a_users_text_stays_text():
     run(evaluate, "--model run --data line.csv --report again.html")
     for page in map(Page, ["run/report.html", "again.html"]):
         assert not page.tags & {"script", "b", "i", "link"}
-        assert {name, value, "Scores", "Certificate", "Hardest rows"} <= set(page.text)
-        assert len(page.sources) == 4
+        assert {name, value, "Scores", "Actual against predicted", "Hardest rows"} <= set(page.text)
+        assert len(page.sources) == 5
         images = [
             base64.b64decode(s.removeprefix("data:image/svg+xml;base64,")) for s in page.sources
         ]
-        assert name in ElementTree.fromstring(images[-1]).itertext()
+        assert name in ElementTree.fromstring(images[-2]).itertext()
 
 
 def test_the_same_command_resumes_to_the_same_model(capsys):
@@ -67,8 +67,10 @@ def test_the_same_command_resumes_to_the_same_model(capsys):
     assert model_bytes("run") == model_bytes("whole")
 
 
-@pytest.mark.parametrize("failing_write", [2, 4, 7])
-def test_a_full_disk_stops_the_run_with_its_cause_and_loses_no_round(monkeypatch, failing_write):
+@pytest.mark.parametrize("failing_write", [2, 4, 6, 9])
+def test_a_full_disk_stops_the_run_with_its_cause_and_loses_no_round(
+    monkeypatch, capsys, failing_write
+):
     run(train, f"{TRAIN} --out whole")
     writes = iter(range(1, 100))
 
@@ -79,7 +81,9 @@ def test_a_full_disk_stops_the_run_with_its_cause_and_loses_no_round(monkeypatch
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="No space left"):  # noqa: PT012
         patch.setattr(os, "fsync", fsync)
         run(train, f"{TRAIN} --out run")
-    run(train, f"{TRAIN} --out run {STOP % 1}")
+    # The first writes are of the model that is only scored.
+    run(train, f"{TRAIN} --out run {STOP % 1 if failing_write > 4 else ''}")
+    assert "Resuming after round" in capsys.readouterr().out
     assert model_bytes("run") == model_bytes("whole")
     assert {path.name for path in Path("run").iterdir()} == {
         path.name for path in Path("whole").iterdir()

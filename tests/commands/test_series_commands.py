@@ -73,8 +73,9 @@ def test_the_model_remembers_a_number_that_marks_a_missing_target():
     np.testing.assert_allclose(
         pd.read_csv("forecast.csv")["mean"], gmb.load("run").predict(frame)["mean"]
     )
-    with pytest.raises(SystemExit, match="trained on all these windows"):
-        run(evaluate, "--model run --data marked.csv")
+    run(evaluate, "--model run --data marked.csv --n_windows 2 --json scores.json")
+    known = frame[frame.ds >= frame.ds.unique()[-6]].y.count()
+    assert json.loads(Path("scores.json").read_text())["rows"] == known
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,17 @@ from scipy.stats import entropy
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
-from support import DEVICES, KINDS, QUICK, Interrupt, NoTraining, Tiny, line, shares
+from support import (
+    DEVICES,
+    KINDS,
+    QUICK,
+    Interrupt,
+    NoTraining,
+    Tiny,
+    crps_before_balance,
+    line,
+    shares,
+)
 from torch import nn
 
 import gmbtorch as gmb
@@ -90,7 +100,7 @@ def test_the_eval_set_is_the_one_scored_and_every_row_is_boosted():
     eval_X, eval_y = line(50, seed=1)
     model = gmb.GeoMedRegressor(**QUICK, shrinkage=0).fit(X, Y, eval_set=(eval_X, eval_y))
     last = model.history_.iloc[-1]
-    assert last.validation_score == pytest.approx(model.predict_dist(eval_X).crps(eval_y).mean())
+    assert last.validation_score == pytest.approx(crps_before_balance(model, eval_X, eval_y))
     assert last.effective_rows == pytest.approx(200)
 
 

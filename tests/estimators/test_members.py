@@ -135,7 +135,7 @@ def test_the_commands_take_a_list_of_learners(capsys):
     sizes = '[{"width":8},{"width":4}]'
     options = f"--learner mlp support.Tiny --learner_args {sizes} --block_size 2 --preset fast"
     run(train, f"--data line.csv --target y --out run --steps_per_round 10 {options}")
-    assert capsys.readouterr().out.count("accepted") == 3
+    assert capsys.readouterr().out.count("accepted") == 2 * 3
     run(train, "--config run/config.yaml --more_rounds 1")
     run(predict, "--model run --data line.csv --out forecast.csv --learner support.Tiny")
     members = gmb.load("run", learner=Tiny).ensemble_.members

@@ -34,7 +34,10 @@ def test_every_forecast_reads_one_distribution(regressor, shop):
     np.testing.assert_allclose(regressor.predict_interval(X, 0.8), law.quantiles([0.1, 0.9]))
     members = torch.from_numpy(regressor.predict_members(X))
     median = gmb.geometric_median(members, regressor.ensemble_.votes)
-    np.testing.assert_allclose(regressor.ensemble_.calibrate(median), law.probs, atol=1e-6)
+    own = regressor.ensemble_.target.distribution(regressor.ensemble_.calibrate(median))
+    edges = own.bins.edges[1:-1, None]
+    np.testing.assert_allclose(own.cdf(edges), law.cdf(edges), atol=1e-6)
+    np.testing.assert_allclose(own.mean, law.mean, atol=1e-3)
 
 
 def test_columns_are_matched_by_name(regressor, shop):

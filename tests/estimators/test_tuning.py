@@ -26,7 +26,9 @@ def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor
         left = floor + unexplained * (tried[0].steps_per_round / options.steps_per_round) ** 2
         return Trial(options, torch.full([50], float(loss(options.learner_args[0]))), left)
 
-    pilots = SimpleNamespace(run=pilot, related_features=lambda: [7])
+    pilots = SimpleNamespace(
+        run=pilot, related_features=lambda: [7], unexplained_by_line=lambda: unexplained
+    )
     return resolve(tune(EstimatorOptions(**given), pilots, target, x), target, seed=0), tried
 
 

@@ -61,7 +61,8 @@ def test_short_series_give_the_windows_that_they_have(daily):
     frame = pd.concat([waves(1, 16), waves(1, 5).assign(unique_id="b")]).assign(
         unique_id=lambda f: f.unique_id + "x"
     )
-    assert daily.backtest(frame, n_windows=9).n_values == 14
+    # Both series' windows start on the days 3 and 10, and the second series ends on day 5.
+    assert daily.backtest(frame, n_windows=9).n_values == 14 + 3
     with pytest.raises(ValueError, match="lower n_windows"):
         forecaster().backtest(frame, n_windows=9)
 

@@ -7,19 +7,23 @@ import torch
 from scipy.integrate import trapezoid
 
 import gmbtorch as gmb
+from gmbtorch.distributions.copula import Copula
 from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
 
 
-@pytest.fixture
-def law():
+@pytest.fixture(params=[True, False])
+def law(request):
     """Two steps of an unbounded series, a share and a count."""
     edges = torch.linspace(-3, 3, 121)
     body = gmb.BinnedDistribution(torch.rand(3, 2, 120), gmb.Bins(edges))
     column = lambda *values: torch.tensor(values).double()[:, None]  # noqa: E731
     limits = (column(-np.inf, 0, 0), column(np.inf, 1, np.inf), column(0, 0, 1).bool())
-    scaling = Scaling(column(5, 0.4, 2).expand(3, 2), column(2, 0.3, 1.5), *limits)
+    scaling = Scaling(column(5, 0.4, 2).expand(3, 2), column(2, 0.3, 1.5), *limits, column(9, 9, 9))
     correlation = torch.tensor([[1, 0.6], [0.6, 1]]).double()
-    return SeriesDistribution(body, torch.rand(3, 2, 2) / 5, scaling, correlation)
+    copula = Copula(correlation, column(0.8, -0.5, 0), torch.zeros(3).long())
+    return SeriesDistribution(
+        body, torch.rand(3, 2, 2) / 5, scaling, copula, exact_ends=request.param
+    )
 
 
 def test_moments_masses_and_scores_match_the_samples(law):

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lightning import Callback
 from scipy.stats import norm
 from support import DEVICES, Interrupt, forecaster, waves
 from torch import nn
@@ -13,7 +12,6 @@ from torch import nn
 import gmbtorch as gmb
 from gmbtorch.data.batches import draw_batches
 from gmbtorch.data.series.rows import WindowRows
-from gmbtorch.data.splits import Splitter
 
 DECILES = np.arange(1, 10) / 10
 
@@ -117,8 +115,9 @@ def test_counts_with_long_runs_of_zeros_stay_counts():
     assert law.point_mass(0)[::2].mean() == pytest.approx(0.81, abs=0.08)
     assert law.mean[::2].mean() == pytest.approx(0.6, abs=0.25)
     assert law.point_mass(0)[1::2].mean() > 0.88
+    assert law.mean[1::2].mean() < 0.2
 
-    # Without regularisation, the learner can tell an ended series from a slow one.
+    # Without regularisation, the learner is sure of every ended series.
     options = {"weight_decay": 0, "holdout": 0, "n_rounds": 1, "steps_per_round": 400}
     assert forecaster(**options).fit(frame).predict_dist(frame).mean[1::2].max() < 0.2
 
@@ -158,25 +157,24 @@ def test_changing_values_after_an_origin_changes_neither_its_inputs_nor_its_fore
     np.testing.assert_allclose(direct["mean"], forecasts[0]["mean"], rtol=1e-4)
 
 
-def test_a_member_never_trains_on_the_stretch_of_time_that_judges_it():
-    trained, judged = [set() for _ in range(4)], {}
+def test_a_rehearsal_is_judged_on_the_latest_dates_and_the_members_learn_from_them(monkeypatch):
+    frame, trained = waves(), []
+    frame = frame[(frame.unique_id != "s0") | (frame.ds < frame.ds[120])]  # One series ends early.
 
-    class Watch(Callback):
-        def on_train_batch_start(self, trainer, module, batch, batch_idx):
-            rows, member = module.data.train, trainer.current_epoch
-            days = rows.windowing.ahead(rows.ids).flatten() % 207
-            trained[member].update(days[batch[2]].tolist())
-            judged[member] = set(
-                days[rows.rows_of(Splitter(0).fold(rows, member // 3, 0.1).inputs)].tolist()
-            )
+    def recording(rows, weights, *sizes):
+        slots = rows.windowing.ahead(rows.ids).flatten()
+        trained.append(rows.panel.times(slots[weights[0] > 0]).max())
+        return draw_batches(rows, weights, *sizes)
 
-    forecaster(n_rounds=4).fit(waves(), callbacks=[Watch()])
-    assert (max(trained[0]), min(judged[0]), max(trained[3])) == (179, 180, 199)
-    assert not any(trained[member] & judged[member] for member in range(4))
+    monkeypatch.setattr("gmbtorch.training.data.draw_batches", recording)
+    judged = forecaster().fit(frame).splits_["fold 1"].get_level_values("ds")
+    assert trained[0] < judged.min() <= frame.ds.max() - pd.Timedelta(days=14)
+    assert trained[1:] == [judged.max()] * 3 == [frame.ds.max()] * 3
 
 
 def test_each_step_of_a_window_has_its_own_weight_and_is_drawn_by_it(daily, monkeypatch):
     monkeypatch.setattr("gmbtorch.data.series.rows._SHIFTED_SHARE", 0)
+    monkeypatch.setattr("gmbtorch.data.series.rows._YOUNG_SHARE", 0)
     panel = daily.encoder_(daily.encoder_.read(waves(1, 20), None), 7)
     rows = WindowRows.of(panel, daily.windowing_, seed=0)
     weights = rows.weights * torch.rand(19 * 7)

@@ -55,6 +55,11 @@ def latest_known(values: Tensor, dim: int) -> Tensor:
     return backwards.gather(dim, backwards.isnan().byte().argmin(dim, keepdim=True))
 
 
+def unknown_at_end(past: Tensor) -> Tensor:
+    """Return how many steps `[batch]` follow each row's last known value."""
+    return past.isnan().flip(1).byte().argmin(1)
+
+
 def mask_outliers(past: Tensor) -> Tensor:
     """Return `past` with outliers replaced by NaN.
 

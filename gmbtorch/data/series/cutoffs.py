@@ -44,6 +44,12 @@ class TrainingCutoffs(NamedTuple):
         by_series = torch.tensor(np.maximum(by_key, by_name), device="cpu")
         return _instants(panel, slots) <= by_series[panel.series_at(slots)]
 
+    def find(self, panel: Panel) -> Tensor:
+        """Return the position `[S]` of each of the panel's series in training, or -1 if new."""
+        positions = {key: position for position, key in enumerate(self.ids.tolist())}
+        keys = _hashes(panel, numeric_key).tolist()
+        return torch.tensor([positions.get(key, -1) for key in keys], device="cpu")
+
 
 def _hashes(panel: Panel, key_of: Callable[[Any], str]) -> NDArray[np.int64]:
     if panel.ids is None:

@@ -71,6 +71,23 @@ class Panel:
         counts = self._known_before
         return torch.searchsorted(counts, counts[self.stops]).maximum(self.starts)
 
+    def ages(self, slots: Tensor) -> Tensor:
+        """Return the steps `[n]` from each slot to the end of the data, past its last known value.
+
+        Integer times that all start at one number count each series' own steps, and are not dates.
+        The end is then each series' own.
+        """
+        ends, firsts = self.known_stops(), self.starts + self.shifts
+        if not (isinstance(self.time_grid.freq, int) and (firsts == firsts[0]).all()):
+            ends = (ends + self.shifts).where(ends > self.starts, 0).max() - self.shifts
+        return ends[self.series_at(slots)] - slots
+
+    def latest_size(self, slots: Tensor) -> Tensor:
+        """Return the size `[n]` of the last non-zero value before each slot, or 0 without one."""
+        latest = self._latest_nonzero[slots - 1]
+        sizes = self.values[latest].abs().nan_to_num(0)
+        return sizes.where(latest >= self.starts[self.series_at(slots)], 0)
+
     def count_known(self, slots: Tensor, steps: int) -> Tensor:
         """Count the known values `[n]` within `steps` of each slot. Negative steps look back."""
         series = self.series_at(slots)
@@ -80,6 +97,11 @@ class Panel:
     @cached_property
     def _known_before(self) -> Tensor:
         return pad((~self.values.isnan()).cumsum(0), (1, 0))
+
+    @cached_property
+    def _latest_nonzero(self) -> Tensor:
+        slots = torch.arange(len(self.values), device="cpu")
+        return slots.where(self.values.abs() > 0, 0).cummax(0).values
 
     def times(self, slots: Tensor) -> pd.Index:
         """Return the times of `slots` `[n]`, written as the user's frame has them."""

@@ -7,12 +7,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from gmbtorch.data.rows import Rows, Timeline, subsample
+from gmbtorch.data.rows import Rows, subsample
+from gmbtorch.data.series.anchors import unknown_at_end
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.support import Limits
 from gmbtorch.data.series.windows import Windowing
 
 _MAX_ROWS = 1_500_000
+_YOUNG_SHARE = 0.08
 _SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6  # The size is the deviation of the log of the factor.
 
 
@@ -34,21 +36,36 @@ class WindowRows(Rows):
         origins = origins[panel.count_known(origins, windowing.horizon) > 0]
         if not len(origins):
             raise ValueError("there is nothing to learn from: no series has two known values")
-        series = panel.series_at(origins)
-        stops = panel.known_stops()[series]
-        timeline = Timeline(stops - origins, stops - panel.starts[series])
-        weights = is_known[windowing.ahead(origins)].flatten().double()
-        return cls(origins, weights, windowing.chunk_size, panel, windowing, timeline=timeline)
+        return cls.at(panel, windowing, origins)
+
+    @classmethod
+    def at(cls, panel: Panel, windowing: Windowing, origins: Tensor) -> Self:
+        """Return the windows at these `origins`."""
+        weights = (~panel.values[windowing.ahead(origins)].isnan()).flatten().double()
+        ages = panel.ages(origins)
+        return cls(origins, weights, windowing.chunk_size, panel, windowing, ages=ages)
 
     def read(self, batches: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
         panel, windowing = self.panel, self.windowing
         for windows in batches:
             origins = self.ids[windows]
             past, ahead = windowing.past(panel, origins), panel.values[windowing.ahead(origins)]
+            lengths = None
             if training:
                 past, ahead = _with_level_shifts(past, ahead, windowing.support.limits(past))
-            x, scaling = windowing.inputs(panel, origins, past)
+                lengths = _some_cut_short(past)
+            x, scaling = windowing.inputs(panel, origins, past, lengths)
             yield x, windowing.outcomes(origins, ahead, scaling).flatten()
+
+
+def _some_cut_short(past: Tensor) -> Tensor:
+    """Return how many past steps `[batch]` each window may see. For a few, it is not all of them.
+
+    Long series have few windows near their start, too few to learn how unsure to be of a new one.
+    """
+    n, context = past.shape
+    chance, exponent = torch.rand(2, n, device="cpu")
+    return (unknown_at_end(past) + (context**exponent).long()).where(chance < _YOUNG_SHARE, context)
 
 
 def _with_level_shifts(past: Tensor, ahead: Tensor, limits: Limits) -> tuple[Tensor, Tensor]:

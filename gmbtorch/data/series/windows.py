@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gmbtorch.data.chunks import Chunk
+from gmbtorch.data.rows import subsample
 from gmbtorch.data.series.anchors import (
     blended_anchor,
     latest_known,
@@ -16,6 +18,7 @@ from gmbtorch.data.series.anchors import (
     mean_deviation,
     row_mean,
 )
+from gmbtorch.data.series.effects import CovariateEffects, fit_effects
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.support import Support
 from gmbtorch.distributions.binning import Bounds
@@ -24,6 +27,8 @@ from gmbtorch.utils.limits import MAX_CONTEXT, MAX_HORIZON, check_limit
 
 _CHUNK_ROWS, _MAX_CHUNK_WINDOWS = 16_384, 1024
 _FARTHEST_INPUT = 50
+_RECENT_STEPS, _PSEUDO_COUNT = 7, 0.2
+_PRIOR_VALUES = 2  # The usual scale counts as much as this many known values.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -36,7 +41,12 @@ class Windowing:
         horizon: The steps that it forecasts.
         season: The steps in the shortest season, or 1.
         support: The values that the series can take.
-        typical: The median size of a training value. It is the scale of a past that is all zero.
+        typical: The scale of a series that has only ever been zero.
+        relative_scale: A window's usual scale, as a share of the size of its values. It stands in
+            where few values are known. Models of format 1 have none, and give every past of zeros
+            the `typical` scale.
+        effects: What the future covariates do to a value, if a simple regression finds much.
+        has_zeros: Whether training had values on the lower bound, which then get channels.
     """
 
     context: int
@@ -44,6 +54,9 @@ class Windowing:
     season: int
     support: Support
     typical: float
+    relative_scale: float | None = None
+    effects: CovariateEffects | None = None
+    has_zeros: bool | None = None
 
     def __post_init__(self) -> None:
         check_limit("horizon", self.horizon, MAX_HORIZON)
@@ -55,20 +68,29 @@ class Windowing:
 
     @classmethod
     def fit(cls, panel: Panel, context: int, horizon: int, season: int, bounds: Bounds) -> Self:
-        known = panel.values[~panel.values.isnan()]
-        sizes = known[known != 0].abs()
-        typical = float(sizes.median()) if len(sizes) else 1.0
-        return cls(context, horizon, season, Support.fit(known, bounds), typical)
+        (slots,) = (~panel.values.isnan()).nonzero(as_tuple=True)
+        sizes = panel.latest_size(subsample(slots, _MAX_CHUNK_WINDOWS, seed=0) + 1)
+        # A series that has only been zero is more like the small series than the large ones.
+        typical = float(sizes[sizes > 0].quantile(0.1)) if sizes.any() else 1.0
+        support, effects = Support.fit(panel.values[slots], bounds), fit_effects(panel, season)
+        plain = cls(context, horizon, season, support, typical, effects=effects)
+
+        origins = subsample(slots, plain.chunk_size, seed=0) + 1
+        past = plain.past(panel, origins)
+        ratios = plain.inputs(panel, origins, past)[1].scale[:, :1] / row_mean(past.abs())
+        relative_scale = float(ratios.nan_to_num(posinf=1).median())
+        has_zeros = bool((panel.values == support.inferred[0]).any())
+        return replace(plain, relative_scale=relative_scale, has_zeros=has_zeros)
 
     @property
     def chunk_size(self) -> int:
         """How many windows to forecast at a time, so that memory stays bounded."""
         return min(_MAX_CHUNK_WINDOWS, _CHUNK_ROWS // self.horizon)
 
-    def chunks(self, panel: Panel, origins: Tensor) -> Iterator[tuple[Tensor, Scaling]]:
+    def chunks(self, panel: Panel, origins: Tensor) -> Iterator[Chunk]:
         """Yield the `inputs` of the windows at these `origins`, a chunk at a time."""
         for part in origins.split(self.chunk_size):
-            yield self.inputs(panel, part, self.past(panel, part))
+            yield Chunk(*self.inputs(panel, part, self.past(panel, part)))
 
     def past(self, panel: Panel, origins: Tensor) -> Tensor:
         """Return the values `[batch, context]` before each origin. Unknown ones are NaN."""
@@ -80,21 +102,83 @@ class Windowing:
         """Return the slots `[batch, horizon]` to forecast."""
         return origins[:, None] + torch.arange(self.horizon, device="cpu")
 
-    def inputs(self, panel: Panel, origins: Tensor, past: Tensor) -> tuple[Tensor, Scaling]:
+    def inputs(
+        self, panel: Panel, origins: Tensor, past: Tensor, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Scaling]:
         """Return a learner's inputs `[batch, context + horizon, channels]`, and their scaling.
 
-        The channels are listed in docs/series.md.
+        The channels are listed in docs/series.md. With `lengths` `[batch]`, each window is as if
+        its series had begun at most that many steps before the origin.
         """
-        limits = self.support.limits(past)
+        series = panel.series_at(origins)
+        starts = panel.starts[series]
+        starts = starts if lengths is None else starts.maximum(origins - lengths)
+        slots = origins[:, None] + torch.arange(-self.context, self.horizon, device="cpu")
+        inside, slots = slots >= starts[:, None], slots.maximum(starts[:, None])
+        limits, past = self.support.limits(past), past.where(inside[:, : self.context], torch.nan)
+
+        future, latest_size = panel.future[slots], panel.latest_size(origins)[:, None]
+        if self.effects is None:
+            own, anchor, scale = self._standardise(past, latest_size)
+        else:
+            offset, factor = self.effects(future)
+            plain = (past - offset[:, : self.context]) / factor[:, : self.context]
+            own, anchor, scale = self._standardise(plain, latest_size)
+            offset, factor = offset[:, self.context :], factor[:, self.context :]
+            anchor, scale = offset + factor * anchor, factor * scale
+        covariates = [
+            panel.calendar[slots + panel.shifts[series, None]] * inside[..., None],
+            future * inside[..., None],
+            panel.past[slots].where((inside & (slots < origins[:, None]))[..., None], 0),
+            panel.static[series, None].expand(-1, slots.shape[1], -1),
+        ]
+        channels, n_known = [own, *covariates], (~past.isnan()).sum(1, keepdim=True)
+        if self.relative_scale is not None:
+            channels.append((2 * n_known.rsqrt())[..., None].expand(-1, slots.shape[1], 1))
+        if self.has_zeros:
+            channels.append(_zero_channels(past - limits.lower, self.horizon))
+        return torch.cat(channels, dim=-1), Scaling(anchor, scale, *limits, n_known)
+
+    def outcomes(self, origins: Tensor, values: Tensor, scaling: Scaling) -> Tensor:
+        """Return the targets `[batch, horizon]`: `asinh((values - anchor) / scale)`.
+
+        A value on a bound gives an infinity, and an unknown value gives 0.
+        """
+        slots, (anchor, scale, lower, upper, whole, _) = self.ahead(origins), scaling
+        # A whole number stands for all values that round to it, so it is dithered evenly.
+        spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
+        scaled = ((spread - anchor) / scale).asinh().nan_to_num(0)
+        return scaled.where(values != upper, math.inf).where(values != lower, -math.inf)
+
+    def config(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        effects = CovariateEffects(**config["effects"]) if "effects" in config else None
+        parts = {"support": Support(**config["support"]), "effects": effects}
+        return cls(**config | parts)  # type: ignore[arg-type]
+
+    def _standardise(self, past: Tensor, latest_size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the series' channels, the anchor `[batch, horizon]` and the scale `[batch, 1]`.
+
+        `latest_size` `[batch, 1]` is that of each series' last non-zero value, however long ago.
+        """
         past = mask_outliers(past)
         # Differences from a value of the window keep their precision in float32.
         base = latest_known(past, dim=1)
         size = past.abs().nan_to_num(0).amax(1, keepdim=True)
+        if self.relative_scale is not None:
+            size = size.where(size > 0, latest_size)
         size = size.where(size > 0, self.typical)
         centred = ((past - base) / size).float()
         anchor, scale = blended_anchor(centred, self.horizon, self.season)
         n_known = (~past.isnan()).sum(1, keepdim=True)
         scale = scale.where(scale > 0, (1 / n_known).where(base != 0, 1))
+        if self.relative_scale:  # A few values can be close together, or far apart, by chance.
+            usual = self.relative_scale * (row_mean(past.abs()) / size).float()
+            doubt = _PRIOR_VALUES / (_PRIOR_VALUES + n_known - 1)
+            scale = scale * (usual / scale).where(usual > 0, 1) ** doubt
         spread = scale + mean_deviation(centred)
 
         residuals = (centred - anchor[:, : self.context]) / scale
@@ -108,40 +192,21 @@ class Windowing:
             (height.abs() + 1).log().copysign(height) / 2,
             ((spread / scale).log() / 2).expand_as(anchor),
         ]
-        x = torch.cat([torch.stack(own, dim=-1), *self._covariates(panel, origins)], dim=-1)
-        return x, Scaling(base + size * anchor[:, self.context :], size * scale, *limits)
+        return torch.stack(own, dim=-1), base + size * anchor[:, self.context :], size * scale
 
-    def outcomes(self, origins: Tensor, values: Tensor, scaling: Scaling) -> Tensor:
-        """Return the targets `[batch, horizon]`: `asinh((values - anchor) / scale)`.
 
-        A value on a bound gives an infinity, and an unknown value gives 0.
-        """
-        slots, (anchor, scale, lower, upper, whole) = self.ahead(origins), scaling
-        # A whole number stands for all values that round to it, so it is dithered evenly.
-        spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
-        scaled = ((spread - anchor) / scale).asinh().nan_to_num(0)
-        return scaled.where(values != upper, math.inf).where(values != lower, -math.inf)
+def _zero_channels(heights: Tensor, horizon: int) -> Tensor:
+    """Return `[batch, context + horizon, 3]` from the past's `heights` above the lower bound.
 
-    def config(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        arguments: dict[str, Any] = config | {"support": Support(**config["support"])}
-        return cls(**arguments)
-
-    def _covariates(self, panel: Panel, origins: Tensor) -> list[Tensor]:
-        series = panel.series_at(origins)
-        steps = torch.arange(-self.context, self.horizon, device="cpu")
-        starts = panel.starts[series, None]
-        inside = (origins[:, None] + steps >= starts)[..., None]
-        slots = (origins[:, None] + steps).maximum(starts)
-        return [
-            panel.calendar[slots + panel.shifts[series, None]] * inside,
-            panel.future[slots] * inside,
-            panel.past[slots].where(inside & (steps < 0)[:, None], 0),
-            panel.static[series, None].expand(-1, len(steps), -1),
-        ]
+    The first marks each value on the bound. The others hold the log odds of a value above it,
+    over the whole context and over its latest steps.
+    """
+    is_zero, is_above = heights == 0, heights > 0
+    ages = torch.arange(heights.shape[1], 0, -1, device="cpu")[:, None]
+    weights = (-ages / torch.tensor([math.inf, _RECENT_STEPS], device="cpu")).exp()
+    zeros, others = (mask.float() @ weights + _PSEUDO_COUNT for mask in (is_zero, is_above))
+    marks = pad(is_zero, (0, horizon))[..., None]
+    return torch.cat([marks, (others / zeros).log()[:, None].expand(-1, marks.shape[1], -1)], -1)
 
 
 def _squash(values: Tensor) -> Tensor:

@@ -1,18 +1,15 @@
 """Turn a table into the standardised matrix that learners take."""
 
 import math
-import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from gmbtorch.data.table.categories import CategoryEncoder
 from gmbtorch.data.table.columns import (
     Kind,
     as_dates,
@@ -22,13 +19,10 @@ from gmbtorch.data.table.columns import (
     zone_name,
     zone_offset,
 )
-from gmbtorch.data.table.levels import factorize_levels, find_levels, level_names
+from gmbtorch.data.table.level_effects import Floats, LevelEffects
 
 Matrix = NDArray[np.floating]
 
-_MAX_LEVELS = 256
-_CHUNK_ROWS = 8192
-_MIN_CHECKED_ROWS, _MAX_CHECKED_ROWS = 10, 20_000
 _NORMAL_RANGE = 2.56  # Standard deviations between the first and last decile of a normal.
 _WIDE_RATIO = 3  # Last decile over first. Below this, a log is nearly linear and adds nothing.
 _DAY = 86_400.0
@@ -68,16 +62,14 @@ class NumberEncoder:
             log = [least, math.log(centre), (math.log(high) - math.log(low)) / _NORMAL_RANGE]
         return cls(centre, deviation, len(present) < len(values), log)
 
-    def __call__(self, column: pd.Series) -> Matrix:
-        return _encode_numbers([self], as_numbers(column)[:, None])[0]
+    def __call__(self, values: Matrix) -> Matrix:
+        """Return the features `[n, features]` of `values` `[n]`."""
+        return _encode_numbers([self], values[:, None])[0]
 
 
 def _encode_numbers(encoders: list[NumberEncoder], values: Matrix) -> tuple[Matrix, list[int]]:
     """Encode all the numeric columns `[n, k]` at once. Also return each feature's column."""
     missing = np.isnan(values)
-    for place, encoder in enumerate(encoders):
-        if encoder.missing_markers:
-            missing[:, place] |= np.isin(values[:, place], encoder.missing_markers)
     logged = [place for place, encoder in enumerate(encoders) if encoder.log]
     flagged = [place for place, encoder in enumerate(encoders) if encoder.flag_missing]
     least, log_centres, log_scales = np.reshape([e.log for e in encoders if e.log], (-1, 3)).T
@@ -86,59 +78,6 @@ def _encode_numbers(encoders: list[NumberEncoder], values: Matrix) -> tuple[Matr
     places = [*range(len(encoders)), *logged]
     squashed = np.where(missing[:, places], 0, 3 * np.arcsinh(np.hstack([plain, logs]) / 3))
     return np.hstack([squashed, missing[:, flagged]]), places + flagged
-
-
-class NewLevelsWarning(UserWarning):
-    """Hardly any of a column's values are levels that the model was trained on."""
-
-
-@dataclass
-class CategoryEncoder:
-    """One-hot encodes the common levels. A rare or unseen level gives all zeros.
-
-    Attributes:
-        coverage: The share of the training values that were among the `levels`.
-    """
-
-    kind: ClassVar[Kind] = "category"
-    levels: list[str]
-    coverage: float = 0.0
-
-    @classmethod
-    def fit(cls, column: pd.Series) -> Self:
-        codes, values = factorize_levels(column)
-        counts = pd.Series(codes).value_counts(sort=False)
-        common = counts[counts > 1].nlargest(_MAX_LEVELS).index
-        names = [*level_names(values), ""]  # The code of a missing value is -1.
-        covered = np.isin(codes[codes >= 0], common)
-        return cls(sorted(names[code] for code in common), covered.sum() / max(len(covered), 1))
-
-    def __call__(self, column: pd.Series) -> Matrix:
-        positions = find_levels(column, self.levels)
-        return (positions[:, None] == np.arange(len(self.levels))).astype(np.float32)
-
-    def check(self, column: pd.Series) -> None:
-        """Raise if the column seems to write the levels another way, and warn if they are new."""
-        if len(column) < _MIN_CHECKED_ROWS or self.coverage < 0.5:
-            return
-        codes, values = factorize_levels(column.iloc[:: 1 + len(column) // _MAX_CHECKED_ROWS])
-        is_known = find_levels(values, self.levels)[codes[codes >= 0]] >= 0
-        if len(is_known) < _MIN_CHECKED_ROWS or is_known.mean() > 0.1:
-            return
-        known, found = [name for name in self.levels if name], level_names(values)
-        message = (
-            f"column {column.name!r} holds values such as {found[:3]}, but the model was trained "
-            f"on {known[:3]} and the like, and only {is_known.sum()} of {len(is_known)} rows match"
-        )
-        # New levels are spelled like the old ones. Renamed ones are not, or are exactly as many.
-        if len(found) == len(known) > 1 or not _spelling_styles(found) & _spelling_styles(known):
-            raise ValueError(f"{message}: write them as in training, or blank them if they are new")
-        warnings.warn(message, NewLevelsWarning, stacklevel=2)
-
-
-def _spelling_styles(names: list[str]) -> set[tuple[bool, bool]]:
-    """Return the styles among the names, as pairs (has letters, has digits)."""
-    return {(bool(re.search(r"[^\W\d_]", name)), bool(re.search(r"\d", name))) for name in names}
 
 
 @dataclass
@@ -162,14 +101,19 @@ class DateEncoder:
             zone = zone_name(tz) or zone_offset(tz)
         seconds = _seconds(column, zone)
         span = seconds.max() - seconds.min()
-        periods = [p for p in _PERIODS if span >= p / 2 and (seconds % p).nunique() > 1]
+        periods = [p for p in _PERIODS if span >= p and (seconds % p).nunique() > 1]
         return cls(zone, NumberEncoder.fit(seconds), periods)
 
-    def __call__(self, column: pd.Series) -> Matrix:
-        seconds = _seconds(column, self.zone)
-        phases = 2 * np.pi * seconds.to_numpy()[:, None] / self.periods
+    def __call__(self, seconds: Matrix) -> Matrix:
+        """Return the features `[n, features]` of times `[n]`, in seconds since 1970."""
+        phases = 2 * np.pi * seconds[:, None] / self.periods
         waves = np.nan_to_num(np.hstack([np.sin(phases), np.cos(phases)]))
         return np.hstack([self.trend(seconds), waves])
+
+    def shorter_phases(self, n_features: int) -> list[int]:
+        """Return which of its `n_features` give the phases in all but the longest period."""
+        sines = range(n_features - 2 * len(self.periods), n_features - len(self.periods) - 1)
+        return [*sines, *(sine + len(self.periods) for sine in sines)]
 
 
 ColumnEncoder = NumberEncoder | CategoryEncoder | DateEncoder
@@ -180,6 +124,30 @@ _ENCODERS: dict[Kind, type[ColumnEncoder]] = {
 }
 
 
+class EncodedTable(NamedTuple):
+    """The n rows of a table of C columns.
+
+    Attributes:
+        features: `[n, features]`, in the order of the columns.
+        owners: `[features]`, the number of each feature's column.
+        numbers: `[n, C]`, each cell as a number. It is NaN if missing or a category.
+        is_unknown: `[n, C]`, whether a cell is missing, or is a level without any feature.
+    """
+
+    features: NDArray[np.float32]
+    owners: NDArray[np.intp]
+    numbers: NDArray[np.float64]
+    is_unknown: NDArray[np.bool_]
+
+    def with_column_in_order(self, column: int, order: NDArray[np.intp]) -> "EncodedTable":
+        """Return the table with the cells of one column taken from the rows in this `order`."""
+        is_own = np.arange(self.numbers.shape[1]) == column
+        features = np.where(is_own[self.owners], self.features[order], self.features)
+        numbers = np.where(is_own, self.numbers[order], self.numbers)
+        is_unknown = np.where(is_own, self.is_unknown[order], self.is_unknown)
+        return EncodedTable(features, self.owners, numbers, is_unknown)
+
+
 @dataclass
 class TableEncoder:
     """Holds an encoder for each column, by name. An array has the names "0", "1" and so on."""
@@ -187,38 +155,89 @@ class TableEncoder:
     columns: dict[str, ColumnEncoder]
 
     @classmethod
-    def fit(cls, table: pd.DataFrame) -> Self:
-        encoder = cls({str(name): _ENCODERS[kind_of(c)].fit(c) for name, c in table.items()})
-        if encoder(table.iloc[:1]).size == 0:
+    def fit(cls, table: pd.DataFrame, with_effects: bool = False) -> Self:
+        """Choose each column's encoder. If `with_effects`, `fit_effects` may have to follow."""
+
+        def fit_column(column: pd.Series) -> ColumnEncoder:
+            if (kind := kind_of(column)) == "category":
+                return CategoryEncoder.fit(column, with_effects)
+            return _ENCODERS[kind].fit(column)
+
+        encoder = cls({str(name): fit_column(column) for name, column in table.items()})
+        if encoder(table.iloc[:1]).size == 0 and not encoder.needs_targets:
             raise ValueError("no column is usable: they are all text, and no value repeats")
         return encoder
 
+    @property
+    def needs_targets(self) -> bool:
+        """Whether any column is target encoded."""
+        return any(getattr(encoder, "wants_effects", False) for encoder in self.columns.values())
+
+    def fit_effects(
+        self, table: pd.DataFrame, targets: Floats, weights: Floats, turns: NDArray[np.intp]
+    ) -> EncodedTable:
+        """Fit the `LevelEffects` of the training rows, and return those rows without any leak."""
+        coded = {
+            column: (name, encoder)
+            for column, (name, encoder) in enumerate(self.columns.items())
+            if isinstance(encoder, CategoryEncoder) and encoder.wants_effects
+        }
+        for _, encoder in coded.values():
+            encoder.effects = None
+        plain = self.encode(table)
+        # What the other columns explain would only be noise in a level's mean.
+        residuals = _residuals(
+            plain.features[:, ~np.isin(plain.owners, [*coded])], targets, weights
+        )
+        ordered = {}
+        for column, (name, encoder) in coded.items():
+            if fitted := LevelEffects.fit(table[name], residuals, weights, turns):
+                encoder.effects, ordered[column] = fitted
+        encoded = self.encode(table)
+        for column, features in ordered.items():
+            own = np.flatnonzero(encoded.owners == column)
+            encoded.features[:, own[-features.shape[1] :]] = features
+            encoded.is_unknown[:, column] = ~encoded.features[:, own].any(1)
+        return encoded
+
     def __call__(self, table: pd.DataFrame) -> NDArray[np.float32]:
         """Return the features `[n, features]`, in the order of the columns."""
-        numbers = {name: e for name, e in self.columns.items() if isinstance(e, NumberEncoder)}
-        names = list(numbers)
-        numeric = table if names == table.columns.tolist() else table[names]  # Selecting is slow.
-        block, places = _encode_numbers(list(numbers.values()), as_matrix(numeric))
-        blocks, owners = [block], [names[place] for place in places]
-        for name, encode in self.columns.items():
-            if name not in numbers:
-                blocks.append(encode(table[name]))
-                owners += [name] * blocks[-1].shape[1]
-        position = {name: place for place, name in enumerate(self.columns)}
-        order = np.argsort([position[name] for name in owners], kind="stable")
-        return np.concatenate(blocks, axis=1, dtype=np.float32).take(order, axis=1)
+        return self.encode(table).features
 
-    def chunks(self, table: pd.DataFrame) -> Iterator[tuple[Tensor, None]]:
-        """Yield the features a chunk at a time, as a `Predictor` takes them, with no scaling."""
-        self.check_levels(table)
-        for start in range(0, max(len(table), 1), _CHUNK_ROWS):
-            yield torch.from_numpy(self(table.iloc[start : start + _CHUNK_ROWS])), None
+    def encode(self, table: pd.DataFrame) -> EncodedTable:
+        names, encoders = list(self.columns), list(self.columns.values())
+        numbers = np.full((len(table), len(names)), np.nan)
+        numeric = {c: e for c, e in enumerate(encoders) if isinstance(e, NumberEncoder)}
+        columns, wanted = list(numeric), [names[column] for column in numeric]
+        # Selecting columns is slow, and so is encoding them one at a time.
+        values = as_matrix(table if wanted == table.columns.tolist() else table[wanted])
+        for place, encoder in enumerate(numeric.values()):
+            if encoder.missing_markers:
+                values[np.isin(values[:, place], encoder.missing_markers), place] = np.nan
+        block, places = _encode_numbers(list(numeric.values()), values)
+        numbers[:, columns] = values
+        blocks, owners, is_unknown = [block], [columns[p] for p in places], np.isnan(numbers)
+
+        for column, (name, encode) in enumerate(self.columns.items()):
+            if isinstance(encode, NumberEncoder):
+                continue
+            if isinstance(encode, DateEncoder):
+                numbers[:, column] = seconds = _seconds(table[name], encode.zone).to_numpy()
+                block, is_unknown[:, column] = encode(seconds), np.isnan(seconds)
+            else:
+                block, is_unknown[:, column] = encode(table[name])
+            blocks.append(block)
+            owners += [column] * block.shape[1]
+        order = np.argsort(owners, kind="stable")
+        features = np.concatenate(blocks, axis=1, dtype=np.float32).take(order, axis=1)
+        return EncodedTable(features, np.array(owners, dtype=np.intp)[order], numbers, is_unknown)
 
     def unused_columns(self) -> list[str]:
         """Return the categorical columns in which no level was common enough to learn from."""
-        encoders = self.columns.items()
         return [
-            name for name, e in encoders if isinstance(e, CategoryEncoder) and not any(e.levels)
+            name
+            for name, e in self.columns.items()
+            if isinstance(e, CategoryEncoder) and not (any(e.levels) or e.effects)
         ]
 
     def check_levels(self, table: pd.DataFrame) -> None:
@@ -246,3 +265,12 @@ class TableEncoder:
 
 def _seconds(column: pd.Series, zone: str | None) -> pd.Series:
     return (as_dates(column, zone) - pd.Timestamp("1970-01-01").as_unit("s")).dt.total_seconds()
+
+
+def _residuals(features: Matrix, targets: Floats, weights: Floats) -> Floats:
+    """Return what a ridge regression on the features leaves of the `targets` `[n, m]`."""
+    from sklearn.linear_model import Ridge  # Prediction should not wait for this import.
+
+    features = features if features.size else np.zeros((len(targets), 1))
+    ridge = Ridge().fit(features, targets, weights / weights.mean())
+    return targets - ridge.predict(features).reshape(targets.shape)

@@ -12,20 +12,23 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from gmbtorch.data.table.columns import is_blank, without_arrow_types
+from gmbtorch.data.table.levels import factorize_levels
 from gmbtorch.data.table.markers import mask_markers
 from gmbtorch.data.table.names import match_names
 from gmbtorch.utils.checks import check_weights
 
 
 class Sample(NamedTuple):
-    """Rows with a known target and a positive weight."""
+    """Rows with a known target and a positive weight, and the numbers of any groups."""
 
     X: pd.DataFrame
     y: pd.DataFrame
     weights: NDArray[np.float64]
+    groups: NDArray[np.intp] | None = None
 
     def take(self, rows: Any) -> "Sample":
-        return Sample(self.X.iloc[rows], self.y.iloc[rows], self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Sample(self.X.iloc[rows], self.y.iloc[rows], self.weights[rows], groups)
 
 
 def as_table(data: Any, what: str) -> pd.DataFrame:
@@ -96,6 +99,7 @@ def as_sample(
     weights: Any = None,
     names: list[str] | None = None,
     markers: Sequence[float] | None = None,
+    groups: Any = None,
 ) -> Sample:
     """Pair the rows with their targets, and leave out those whose target is missing.
 
@@ -130,4 +134,16 @@ def as_sample(
         warnings.warn(
             f"left out {unknown.sum()} of {len(X)} rows, where y is missing", stacklevel=3
         )
-    return Sample(X, targets, weights).take(kept)
+    numbers = None if groups is None else _group_numbers(groups, len(X))
+    return Sample(X, targets, weights, numbers).take(kept)
+
+
+def _group_numbers(groups: Any, n_rows: int) -> NDArray[np.intp]:
+    """Number the groups `[n]`. A row whose group is missing is a group of its own."""
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"groups must be [{n_rows}], a label for each row, got {np.shape(groups)}")
+    numbers, labels = factorize_levels(pd.Series(np.asarray(groups)))
+    numbers = np.where(numbers < 0, len(labels) + np.arange(n_rows), numbers)
+    if n_rows > 1 and (numbers == numbers[0]).all():
+        raise ValueError("groups has only one group, so no rows could be held out")
+    return numbers

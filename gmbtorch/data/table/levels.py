@@ -73,21 +73,35 @@ def factorize_levels(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
     return np.append(levels, -1)[codes], values[by_count[firsts[numbers >= 0]]]
 
 
-def find_levels(column: pd.Series | pd.Index, known: Sequence[Any] | pd.Index) -> NDArray[np.intp]:
-    """Return the position `[n]` of each value among the `known` levels, or -1 if none matches.
+class LevelIndex:
+    """Looks values up among the `known` levels.
 
     Values are matched by `level_name` first, then by `level_key`, and last by `numeric_key`, so
     the strictest match wins.
     """
-    codes, values = pd.factorize(column, use_na_sentinel=False)
-    scalars = _scalars(values)
-    positions = np.full(len(scalars), -1)
-    for key_of in (level_name, level_key, numeric_key):
-        if not (unmatched := np.flatnonzero(positions < 0).tolist()):
-            break
-        lookup = _unique_positions(map(key_of, known))
-        positions[unmatched] = [lookup.get(key_of(scalars[i]), -1) for i in unmatched]
-    return positions[codes]
+
+    def __init__(self, known: Sequence[Any] | pd.Index) -> None:
+        self._known = known
+        self._lookups: dict[str, dict[str, int]] = {}
+
+    def find(self, column: pd.Series | pd.Index) -> NDArray[np.intp]:
+        """Return the position `[n]` of each value among the levels, or -1 if none matches."""
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        scalars = _scalars(values)
+        positions = np.full(len(scalars), -1)
+        for key_of in (level_name, level_key, numeric_key):
+            if not (unmatched := np.flatnonzero(positions < 0).tolist()):
+                break
+            if key_of.__name__ not in self._lookups:
+                self._lookups[key_of.__name__] = _unique_positions(map(key_of, self._known))
+            lookup = self._lookups[key_of.__name__]
+            positions[unmatched] = [lookup.get(key_of(scalars[i]), -1) for i in unmatched]
+        return positions[codes]
+
+
+def find_levels(column: pd.Series | pd.Index, known: Sequence[Any] | pd.Index) -> NDArray[np.intp]:
+    """Return the position `[n]` of each value among the `known` levels, or -1 if none matches."""
+    return LevelIndex(known).find(column)
 
 
 def _scalars(values: pd.Index) -> Sequence[Any]:

@@ -1,0 +1,48 @@
+"""The inputs of a prediction, a chunk at a time."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from gmbtorch.distributions.scaled import Scaling
+
+
+class Lines(NamedTuple):
+    """For each of m rows beyond the training range, a line that leads from it into that range.
+
+    Attributes:
+        rows: `[m]`, the rows' numbers in their chunk.
+        x: `[m, 1 + knots, features]`: the input that the forecast starts from, and then the
+            inputs along the line.
+        start: `[m]`, where the first lies. It is at the edge, except that a date keeps its season.
+        positions: `[m, knots]`, where the others lie: from 0 at the edge, inwards to -1.
+        distances: `[m]`, where the row itself lies, outwards from the edge.
+        is_date: `[m]`, whether the line goes through time.
+    """
+
+    rows: Tensor
+    x: Tensor
+    start: Tensor
+    positions: Tensor
+    distances: Tensor
+    is_date: Tensor
+
+
+class Chunk(NamedTuple):
+    """Some encoded inputs, and what else their forecasts need.
+
+    Attributes:
+        x: `[n, ...]`.
+        scaling: For series, each window's anchor and scale.
+        unknown: For tables, a mask `[n, features]` of any features whose value is unknown.
+        lines: For tables, the lines of any rows beyond the training range.
+    """
+
+    x: Tensor
+    scaling: Scaling | None = None
+    unknown: Tensor | None = None
+    lines: Lines | None = None
+
+
+Chunks = Iterable[Chunk]

@@ -1,0 +1,123 @@
+"""A simple regression on the future covariates, whose effect becomes part of each window's anchor.
+
+A network that had to learn a tenfold promotion by itself would have to reach far beyond the scale
+of the window, from the few windows that hold a promotion. With the effect taken out of the past and
+put into the anchor, the network only learns what the regression leaves.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gmbtorch.data.rows import subsample
+from gmbtorch.data.series.panel import Panel
+from gmbtorch.maths.outliers import winsorise
+
+_MAX_PAIRS = 200_000
+_MIN_PAIRS_PER_FEATURE = 10
+_MIN_GAIN = 0.03  # The share of the error that the effects must remove to be used.
+_NEWTON_STEPS = 12
+_PRIOR_PRECISION = 16  # Of a log factor, in units of the shares' noise.
+_MAX_LOG_FACTOR = 7.0
+
+
+@dataclass
+class CovariateEffects:
+    """A linear function of the encoded future covariates, which all the series share.
+
+    Attributes:
+        coefficients: One for each feature.
+        multiplies: If True, the function is the log of a factor. If False, it is added.
+        limits: Its least and greatest value in training, which it never leaves.
+    """
+
+    coefficients: list[float]
+    multiplies: bool
+    limits: list[float]
+
+    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `offset` and `factor` `[...]`, where `value = offset + factor * plain value`."""
+        effect = (features @ features.new_tensor(self.coefficients)).double().clamp(*self.limits)
+        if self.multiplies:
+            return torch.zeros_like(effect), effect.exp()
+        return effect, torch.ones_like(effect)
+
+
+def fit_effects(panel: Panel, season: int) -> CovariateEffects | None:
+    """Return the effects that best explain the series' changes, or None if none explains much.
+
+    Each value is compared with the one a step or a season earlier, so a series' level drops out.
+    """
+    n_features = panel.future.shape[1]
+    if not n_features:
+        return None
+    pairs = min((_pairs(panel, lag) for lag in (1, season)), key=lambda p: _change(panel, p))
+    if pairs.shape[1] < _MIN_PAIRS_PER_FEATURE * n_features:
+        return None
+    values, features = panel.values[pairs], panel.future[pairs]
+    changes, weights = (features[1] - features[0]).double(), _inverse_sizes(panel, pairs[1], values)
+
+    def error(effects: CovariateEffects) -> float:
+        offset, factor = effects(features)
+        plain = (values - offset) / factor
+        return float(winsorise(weights * (plain[1] - plain[0]).abs() * factor.mean(0)).mean())
+
+    fitted = {False: _fit_offsets(changes, values[1] - values[0], weights)}
+    if (values >= 0).all():
+        fitted[True] = _fit_log_factors(changes, values)
+    candidates = [_limited(panel, slopes, multiplies) for multiplies, slopes in fitted.items()]
+    best, without = min(candidates, key=error), CovariateEffects([0.0] * n_features, False, [0, 0])
+    return best if error(best) < (1 - _MIN_GAIN) * error(without) else None
+
+
+def _pairs(panel: Panel, lag: int) -> Tensor:
+    """Return the slots `[2, n]` of known values that are `lag` apart, the earlier ones first."""
+    is_known = ~panel.values.isnan()
+    later = subsample((is_known & is_known.roll(lag)).nonzero()[:, 0], _MAX_PAIRS, seed=0)
+    later = later[later - lag >= panel.starts[panel.series_at(later)]]
+    return torch.stack([later - lag, later])
+
+
+def _change(panel: Panel, pairs: Tensor) -> float:
+    return float(panel.values[pairs].diff(dim=0).abs().mean().nan_to_num(torch.inf))
+
+
+def _inverse_sizes(panel: Panel, slots: Tensor, values: Tensor) -> Tensor:
+    """Return one over the mean change `[n]` of each pair's series, so that all count alike."""
+    series, changes = panel.series_at(slots), (values[1] - values[0]).abs()
+    sizes = (series.bincount(changes) / series.bincount())[series]
+    return (1 / sizes).where(sizes > 0, 0)
+
+
+def _fit_offsets(changes: Tensor, differences: Tensor, weights: Tensor) -> Tensor:
+    """Return the slopes `[features]` of a weighted ridge regression."""
+    unit = weights.square().mean().sqrt().clamp_min(1e-300)
+    design, y = changes * (weights / unit)[:, None], winsorise(differences * weights) / unit
+    ridge = 0.1 * torch.eye(design.shape[1], dtype=design.dtype, device="cpu")
+    return torch.linalg.solve(design.T @ design + ridge, design.T @ y)
+
+
+def _fit_log_factors(changes: Tensor, values: Tensor) -> Tensor:
+    """Return the slopes `[features]` of a logistic regression of the later value's share.
+
+    The odds of that share are the ratio of the two values. Unlike the log of the ratio, the share
+    allows for zeros, and is bounded however wild a value is.
+    """
+    has_total = values.sum(0) > 0
+    design, shares = changes[has_total], (values[1] / values.sum(0))[has_total]
+    slopes = design.new_zeros(design.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        expected = (design @ slopes).sigmoid()
+        penalty = _PRIOR_PRECISION * (shares - expected).square().mean().nan_to_num(1) + 1e-6
+        curvature = design.T * (expected * (1 - expected)) @ design
+        curvature.diagonal().add_(penalty)
+        slopes += torch.linalg.solve(curvature, design.T @ (shares - expected) - penalty * slopes)
+    return slopes
+
+
+def _limited(panel: Panel, slopes: Tensor, multiplies: bool) -> CovariateEffects:
+    limits = torch.stack((panel.future @ slopes.float())[~panel.values.isnan()].aminmax())
+    if multiplies:
+        limits = limits.clamp(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR)
+    return CovariateEffects(slopes.tolist(), multiplies, limits.tolist())

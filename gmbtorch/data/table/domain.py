@@ -1,0 +1,75 @@
+"""What the training table covered, and so where in a new row a network cannot be trusted."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gmbtorch.data.chunks import Chunk
+from gmbtorch.data.table.features import EncodedTable, TableEncoder
+from gmbtorch.data.table.lines import find_lines, fit_drifts, fit_knots
+
+_CHUNK_ROWS = 8192
+_STAND_INS = 32
+_MIN_UNKNOWN_ROWS = 20  # From this many, a network learns what a column's unknown cells mean.
+
+
+class TrainingDomain(NamedTuple):
+    """A summary of the training table's C columns.
+
+    Attributes:
+        knots: `[C, 2, knots]`, values of each column from its lower edge inwards, and likewise from
+            its upper edge. They are NaN for a column that is categorical or constant.
+        drifts: `[dates, C]`, how fast a column changes with each date, if it mostly tells the time.
+        stand_ins: `[32, features]`, encoded rows that stand in for unknown cells. Each column holds
+            its quantiles, ordered as in 32 training rows, so that the columns vary together.
+        needs_stand_ins: `[C]`, whether a column had too few unknown cells to learn from.
+    """
+
+    knots: Tensor
+    drifts: Tensor
+    stand_ins: Tensor
+    needs_stand_ins: Tensor
+
+    @classmethod
+    def fit(cls, table: EncodedTable, encoder: TableEncoder, weights: NDArray[np.float64]) -> Self:
+        x, rng = table.features, np.random.default_rng(0)
+        models = rng.choice(len(x), _STAND_INS, p=weights / weights.sum())
+        levels = (np.arange(_STAND_INS) + 0.5) / _STAND_INS
+        stand_ins = np.zeros((_STAND_INS, x.shape[1]), dtype=np.float32)
+        for column, is_unknown in enumerate(table.is_unknown.T):
+            own = table.owners == column
+            if own.any() and not is_unknown.all():
+                # Any mix of a column's features serves to bring equal values together.
+                values = table.numbers[:, column]
+                keys = x[:, own] @ rng.random(own.sum()) if np.isnan(values).all() else values
+                order = np.flatnonzero(~is_unknown)[keys[~is_unknown].argsort(kind="stable")]
+                shares = weights[order].cumsum() / weights[order].sum()
+                chosen = order[shares.searchsorted(levels)][keys[models].argsort().argsort()]
+                stand_ins[:, own] = x[chosen][:, own]
+        knots, drifts = fit_knots(table, encoder), fit_drifts(table, encoder)
+        is_rare = table.is_unknown.sum(0) < _MIN_UNKNOWN_ROWS
+        return cls(*map(torch.from_numpy, (knots, drifts, stand_ins, is_rare)))
+
+
+def as_chunk(table: EncodedTable, encoder: TableEncoder, domain: TrainingDomain | None) -> Chunk:
+    """Mark the rows' unknown cells, and the rows beyond the range. Format 1 has no `domain`."""
+    x = torch.from_numpy(table.features)
+    if domain is None:
+        return Chunk(x)
+    unknown = (table.is_unknown & domain.needs_stand_ins.numpy())[:, table.owners]
+    lines = find_lines(table, encoder, domain.knots.numpy(), domain.drifts.numpy())
+    return Chunk(x, None, torch.from_numpy(unknown), lines)
+
+
+def table_chunks(
+    table: pd.DataFrame, encoder: TableEncoder, domain: TrainingDomain | None
+) -> Iterator[Chunk]:
+    """Yield a table's rows as a `Predictor` takes them."""
+    encoder.check_levels(table)
+    for start in range(0, max(len(table), 1), _CHUNK_ROWS):
+        yield as_chunk(encoder.encode(table.iloc[start : start + _CHUNK_ROWS]), encoder, domain)

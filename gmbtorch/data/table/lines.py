@@ -1,0 +1,108 @@
+"""Draw a line from each row beyond the training range into that range, to read a trend along.
+
+A date's line goes back by whole years, or whole periods of its longest cycle. Every knot is then in
+the same season, so that the seasons are not mistaken for a trend.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gmbtorch.data.chunks import Lines
+from gmbtorch.data.table.features import DateEncoder, EncodedTable, NumberEncoder, TableEncoder
+from gmbtorch.maths.outliers import winsorise
+
+Floats = NDArray[np.float64]
+
+_KNOT_LEVELS = np.linspace(0, 2 / 3, 9)
+_MIN_CLOCK_CORRELATION = 0.85
+
+
+def fit_knots(table: EncodedTable, encoder: TableEncoder) -> Floats:
+    """Return `[C, 2, knots]`: values from each edge inwards, leaving out any that are wild."""
+    knots = np.full((len(encoder.columns), 2, len(_KNOT_LEVELS)), np.nan)
+    for column, (values, period) in enumerate(zip(table.numbers.T, _periods(encoder), strict=True)):
+        present = torch.from_numpy(values[~np.isnan(values)])
+        distinct = np.unique(winsorise(present) if len(present) else present)
+        if len(distinct) < 2:
+            continue
+        low, high = distinct[[0, -1]]
+        if period:
+            depths = period * np.ceil(_KNOT_LEVELS * max(1, (high - low) // period))
+            knots[column] = low + depths, high - depths
+        else:
+            places = np.ceil(_KNOT_LEVELS * (len(distinct) - 1)).astype(np.intp)
+            knots[column] = distinct[places], distinct[::-1][places]
+    return knots
+
+
+def fit_drifts(table: EncodedTable, encoder: TableEncoder) -> Floats:
+    """Return `[dates, C]`: the slope against each date of any column that follows it closely."""
+    dates = np.flatnonzero(_periods(encoder))
+    if not len(dates):
+        return np.zeros((0, len(encoder.columns)))
+    is_known = ~np.isnan(table.numbers)
+    centred = np.nan_to_num(table.numbers - np.nansum(table.numbers, 0) / is_known.sum(0).clip(1))
+    squares, products = np.square(centred).sum(0), centred[:, dates].T @ centred
+    is_clock = products**2 > _MIN_CLOCK_CORRELATION**2 * squares[dates, None] * squares
+    return is_clock * products / squares[dates, None]
+
+
+def find_lines(
+    table: EncodedTable, encoder: TableEncoder, knots: Floats, drifts: Floats
+) -> Lines | None:
+    """Return the lines of the rows beyond the range, or None if there are none."""
+    lows, highs = knots[:, 0, 0], knots[:, 1, 0]
+    excess = np.nan_to_num(table.numbers - table.numbers.clip(lows, highs))
+    if not len(rows := np.flatnonzero(excess.any(1))):
+        return None
+    numbers, excess, periods = table.numbers[rows], excess[rows], _periods(encoder)
+
+    # One column leads, by stepping through its knots: a date, or else the one that is furthest out.
+    sides, spans = (excess > 0).astype(np.intp), np.abs(knots[..., -1] - knots[..., 0])
+    by_column = np.nan_to_num(np.abs(excess) / spans[np.arange(len(knots)), sides])
+    by_date = by_column * (periods > 0)
+    has_date = by_date.any(1)
+    leading = np.where(has_date, by_date.argmax(1), by_column.argmax(1))
+    cells = np.arange(len(rows)), leading
+    along, distances = knots[leading, sides[cells]], by_column[cells]
+    lengths = along[:, 0] - along[:, -1]  # Negative at a lower edge.
+    positions = (along - along[:, :1]) / lengths[:, None]
+    cycles = periods[leading] / np.abs(lengths)
+    start = -(-distances % np.where(has_date, cycles, 1)) * has_date
+    steps = np.column_stack([start, positions])[..., None]
+
+    # Other columns beyond the range keep pace. So do any that tell the time, such as a year.
+    paces = excess / np.maximum(by_column, distances[:, None])
+    values = (numbers - excess)[:, None] + steps * paces[:, None]
+    clocks = np.zeros_like(excess)
+    clocks[has_date] = drifts[np.flatnonzero(periods).searchsorted(leading[has_date])]
+    as_clocks = (
+        numbers[:, None] + (steps - distances[:, None, None]) * (lengths[:, None] * clocks)[:, None]
+    )
+    values = np.where(clocks[:, None] != 0, as_clocks, values).clip(lows, highs)
+
+    x = np.repeat(table.features[rows, None], steps.shape[1], axis=1)
+    is_moved = ((excess != 0) | (clocks != 0)) & ~np.isnan(numbers)
+    for column, encode in enumerate(encoder.columns.values()):
+        if len(moved := np.flatnonzero(is_moved[:, column])):
+            assert isinstance(encode, NumberEncoder | DateEncoder)
+            own = np.ix_(moved, np.arange(x.shape[1]), np.flatnonzero(table.owners == column))
+            x[own] = _encode_along(encode, values[moved, :, column], x[own])
+    return Lines(*map(torch.from_numpy, (rows, x, start, positions, distances, has_date)))
+
+
+def _encode_along(
+    encode: NumberEncoder | DateEncoder, values: Floats, own: np.ndarray
+) -> np.ndarray:
+    """Return a column's features `[m, points, k]` at `values`, given the rows' `own` features."""
+    features = encode(values.ravel()).reshape(own.shape)
+    if isinstance(encode, DateEncoder):  # A row keeps its weekday and hour all along the line.
+        shorter = encode.shorter_phases(own.shape[-1])
+        features[..., shorter] = own[..., shorter]
+    return features
+
+
+def _periods(encoder: TableEncoder) -> Floats:
+    """Return the seconds `[C]` in each column's longest cycle, or 0 if it has none."""
+    return np.array([max(getattr(e, "periods", []), default=0.0) for e in encoder.columns.values()])

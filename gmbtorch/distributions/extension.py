@@ -1,0 +1,75 @@
+"""Move binned distributions beyond the range of their bins, on bins that reach further."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gmbtorch.distributions.binned import BinnedDistribution
+from gmbtorch.distributions.bins import Bins
+
+_GROWTH = 1.13  # Each added bin is this much wider than the one before.
+_REACH = 20  # In multiples of the range of the bins.
+_NODES = 32
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+def extend_bins(bins: Bins) -> Bins:
+    """Return the bins with each tail cut into many, which widen outwards."""
+    if len(bins) == 1:
+        return bins
+    edges, span = bins.edges, float(bins.edges[-2] - bins.edges[1])
+    added, tail_scales = [], []
+    ends = zip((-1, 1), edges[[1, -2]], edges[[0, -1]], bins.tail_scales, strict=True)
+    for direction, start, bound, scale in ends:
+        reach = _REACH * max(span, scale)
+        first_width = max(scale / 4, reach / 20_000)
+        count = math.ceil(math.log1p(reach / first_width * (_GROWTH - 1)) / math.log(_GROWTH))
+        depths = (first_width * _GROWTH ** torch.arange(count).to(edges)).cumsum(0)
+        depths = depths[depths < (bound - start).abs() - first_width / 2]
+        added.append(start + direction * depths)
+        tail_scales.append(scale + float(depths[-1]) / 4 if len(depths) else scale)
+    # Far from zero, a narrow bin can be lost to rounding.
+    new_edges = torch.cat(added).unique()
+    return Bins(
+        torch.cat([edges, new_edges[~torch.isin(new_edges, edges)]]).sort().values, tail_scales
+    )
+
+
+def refinement(bins: Bins, finer: Bins) -> tuple[Tensor, Tensor]:
+    """Return the bin `[K']` that each of the `finer` bins is part of, and its share of that bin."""
+    owners = bins.locate(finer.within.mean_minus(0))
+    within = bins.within.at(owners)
+    shares = within.cdf(finer.edges[1:]) - within.cdf(finer.edges[:-1])
+    return owners, shares.where(owners.bincount()[owners] > 1, 1)
+
+
+def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, is_whole: bool) -> Tensor:
+    """Return the probabilities `[n, K]` once a normal amount has been added to each forecast.
+
+    Where the lower bound has a point mass, as zero has among sales, that mass stays. The other
+    values are then multiplied, to the same effect on the mean.
+
+    Args:
+        forecast: The n distributions.
+        shift: `[n]`, the mean of the amount.
+        spread: `[n]`, its standard deviation.
+        is_whole: Whether results are rounded to whole numbers, up or down at random.
+    """
+    bins, nodes = forecast.bins, torch.arange(_NODES).to(shift)
+    amounts = shift + spread * torch.special.ndtri((nodes[:, None] + 0.5) / _NODES)
+    dithers = ((nodes + 0.5) * _GOLDEN_RATIO).frac()
+    lower, height = bins.edges[0], (forecast.mean - bins.edges[0]).clamp_min(1e-300)
+
+    def cdf(values: Tensor) -> Tensor:
+        total = torch.zeros_like(forecast.probs[:, 1:])
+        for amount, dither in zip(amounts, dithers, strict=True):
+            limits = (values.floor() + dither if is_whole else values)[:, None]
+            if bins.is_atom[0]:
+                before = lower + (limits - lower) / (1 + amount / height).clamp_min(1e-6)
+            else:
+                before = limits - amount
+            total += forecast.cdf(before).T
+        return total / _NODES
+
+    return bins.masses(cdf)
