@@ -4,6 +4,7 @@ exclude_docs: "*.py"
 nav:
   - index.md
   - tables.md
+  - reliability.md
   - distributions.md
   - series.md
   - commands.md

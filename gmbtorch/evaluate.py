@@ -24,8 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("evaluate", __doc__)
     windows = f"For series: the last horizons to score, if unseen. {_TEST_WINDOWS} by default."
     parser.add_argument("--n_windows", type=int, help=windows)
-    weight = "For tables: the column of sample weights. By default it is that of training, if any."
-    parser.add_argument("--weight", type=str, help=weight)
+    parser.add_argument("--weight", type=str, help="The column of weights; by default training's.")
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
     options, model = parse_with_model(parser, argv, series_only=["n_windows"])
@@ -45,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         document["by_step"] = {name: _plain(backtest.by_step[name]) for name in results.scores}
     else:
         targets = model.target_names_
-        weight = options.weight or model.training_file_.get("weight", "")
+        weight = model.training_file_.get("weight") if options.weight is None else options.weight
         parsed = [] if model.ensemble_.target.is_text else targets
         (table,) = read_for(model, options.data, options, [*parsed, *filter(None, [weight])])
         weights = read_weights(table, weight, options.data) if weight else None

@@ -19,6 +19,7 @@ class Lines(NamedTuple):
         positions: `[m, knots]`, where the others lie: from 0 at the edge, inwards to -1.
         distances: `[m]`, where the row itself lies, outwards from the edge.
         is_date: `[m]`, whether the line goes through time.
+        walks: `[m]`, the deviation by which the level of an outcome may have wandered by then.
     """
 
     rows: Tensor
@@ -27,6 +28,7 @@ class Lines(NamedTuple):
     positions: Tensor
     distances: Tensor
     is_date: Tensor
+    walks: Tensor
 
 
 class Chunk(NamedTuple):

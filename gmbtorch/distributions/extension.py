@@ -11,6 +11,7 @@ from gmbtorch.distributions.bins import Bins
 _GROWTH = 1.13  # Each added bin is this much wider than the one before.
 _REACH = 20  # In multiples of the range of the bins.
 _NODES = 32
+_MIN_PILE, _MAX_BEYOND_PILE = 0.01, 0.001  # Shares of the rows.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -44,7 +45,7 @@ def refinement(bins: Bins, finer: Bins) -> tuple[Tensor, Tensor]:
     return owners, shares.where(owners.bincount()[owners] > 1, 1)
 
 
-def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, is_whole: bool) -> Tensor:
+def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, usual: Tensor) -> Tensor:
     """Return the probabilities `[n, K]` once a normal amount has been added to each forecast.
 
     Where the lower bound has a point mass, as zero has among sales, that mass stays. The other
@@ -54,22 +55,42 @@ def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, is_whole: 
         forecast: The n distributions.
         shift: `[n]`, the mean of the amount.
         spread: `[n]`, its standard deviation.
-        is_whole: Whether results are rounded to whole numbers, up or down at random.
+        usual: `[K]`, the bins' probabilities over all rows. They show whether values are whole, and
+            so are rounded up or down at random, and whether they pile up at a floor or a cap.
     """
     bins, nodes = forecast.bins, torch.arange(_NODES).to(shift)
     amounts = shift + spread * torch.special.ndtri((nodes[:, None] + 0.5) / _NODES)
+    is_whole, (floor, cap) = _is_whole(bins, usual), _floor_and_cap(bins, usual)
     dithers = ((nodes + 0.5) * _GOLDEN_RATIO).frac()
     lower, height = bins.edges[0], (forecast.mean - bins.edges[0]).clamp_min(1e-300)
+    below, widths = forecast.probs.cumsum(1) - forecast.probs, bins.edges.diff()
 
     def cdf(values: Tensor) -> Tensor:
         total = torch.zeros_like(forecast.probs[:, 1:])
         for amount, dither in zip(amounts, dithers, strict=True):
-            limits = (values.floor() + dither if is_whole else values)[:, None]
+            limits = values.floor() + dither if is_whole else values
             if bins.is_atom[0]:
-                before = lower + (limits - lower) / (1 + amount / height).clamp_min(1e-6)
+                before = lower + (limits - lower) / (1 + amount / height).clamp_min(1e-6)[:, None]
             else:
-                before = limits - amount
-            total += forecast.cdf(before).T
-        return total / _NODES
+                before = limits - amount[:, None]
+            # All but the two far tails are uniform, and this is much faster than the general CDF.
+            index = torch.searchsorted(bins.edges[1:-1], before, right=True)
+            share = ((before - bins.edges[index]) / widths[index]).nan_to_num_(0).clamp_(0, 1)
+            total += below.gather(1, index).addcmul_(share, forecast.probs.gather(1, index))
+        return (total / _NODES).masked_fill(values < floor, 0).masked_fill(values >= cap, 1)
 
     return bins.masses(cdf)
+
+
+def _is_whole(bins: Bins, usual: Tensor) -> bool:
+    """Return whether most of the rows are on point masses, and those are all whole numbers."""
+    atoms = bins.edges[1:][bins.is_atom]
+    return len(atoms) > 1 and bool(usual[bins.is_atom].sum() > 0.5) and atoms.equal(atoms.round())
+
+
+def _floor_and_cap(bins: Bins, usual: Tensor) -> tuple[float, float]:
+    """Return the point masses at which the rows pile up and end, as ratings do; or infinities."""
+    is_pile, through = bins.is_atom & (usual >= _MIN_PILE), usual.cumsum(0)
+    floors = bins.edges[1:][is_pile & (through - usual < _MAX_BEYOND_PILE)]
+    caps = bins.edges[1:][is_pile & (1 - through < _MAX_BEYOND_PILE)]
+    return max(floors.tolist(), default=-math.inf), min(caps.tolist(), default=math.inf)

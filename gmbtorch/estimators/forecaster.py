@@ -4,8 +4,8 @@ import copy
 import inspect
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -93,9 +93,6 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
     bounds: Bounds = (None, None)
     learner: Learners = DEFAULT_SERIES_LEARNER
 
-    if TYPE_CHECKING:  # An annotation at run time would make it an option.
-        windowing_: Windowing = field(init=False)
-
     def fit(
         self,
         df: Any,
@@ -138,7 +135,8 @@ class GeoMedForecaster(BoostedEstimator, kind=Steps.kind):
         task = series_task(panel, windowing, self.n_bins, fit_context.seed)
         splits = self._fit(task, fit_context)
         self.tuned_params_.update(freq=encoder.time_grid.freq, seasons=seasons, context=context)
-        self.encoder_, self.windowing_, self.splits_ = encoder, windowing, {}
+        self.encoder_, self.splits_ = encoder, {}
+        self.windowing_: Windowing = windowing
         self._cutoffs = TrainingCutoffs.of(panel)
         for use, origins in splits.items():
             slots = windowing.ahead(origins).unique()

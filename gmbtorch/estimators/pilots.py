@@ -39,7 +39,9 @@ class PilotRunner:
         config = resolve(one_member, task.target, context.seed)
         network = next(spec for spec in config.learners if spec.factory in NETWORKS)
         steps = min(config.steps_per_round, max(config.steps_per_round // 3, _MIN_STEPS))
-        config = replace(config, learners=[network], steps_per_round=steps, calibrate=False)
+        config = replace(
+            config, learners=[network], steps_per_round=steps, calibrate=False, balance=False
+        )
         try:
             callback, worker, _ = run_rounds(config, task, context)
         except NoUsableMemberError:

@@ -33,7 +33,7 @@ class GeoMedRegressor(RegressorMixin, GeoMedEstimator, kind=Outcomes.kind):
     Args:
         n_bins: About how many bins make a density.
         bounds: `(lower, upper)`, which no forecast leaves. None is unbounded, except that counts,
-            and amounts with a point mass at zero, get the lower bound 0.
+            and amounts that are skewed or have a point mass at zero, get the lower bound 0.
     """
 
     n_bins: int = 128

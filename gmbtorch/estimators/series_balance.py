@@ -15,7 +15,7 @@ from gmbtorch.data.series.anchors import unknown_at_end
 from gmbtorch.data.series.rows import WindowRows
 from gmbtorch.distributions.scaled import Scaling
 from gmbtorch.maths.outliers import winsorise
-from gmbtorch.model.balance import nearest_root
+from gmbtorch.model.balance import chance_part, nearest_root
 from gmbtorch.model.calibration import fit_sharpness
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.targets import Steps
@@ -64,11 +64,18 @@ def _fit_correction(
     series = panel.series_at(origins)  # Each counts alike, whatever its size.
     sizes = series.bincount((scaling.anchor.abs() + scaling.scale).mean(1)) / series.bincount()
 
-    def excess(power: float) -> float:
+    def errors(power: float) -> Tensor:
+        """Return each window's total error `[windows]`."""
         forecast = target.distribution(target.tilt(points, scaling, power), scaling)
-        errors = (forecast.mean - truth) / sizes[series, None]
-        return float(winsorise(errors[~truth.isnan()], _MAX_WILD_SHARE).mean())
+        by_step = ((forecast.mean - truth) / sizes[series, None]).nan_to_num(0)
+        return winsorise(by_step.sum(1), _MAX_WILD_SHARE)
 
+    untilted = errors(0)
+    kept_bias = chance_part(untilted.mean(), untilted.std() / len(untilted) ** 0.5)
+    if kept_bias == untilted.mean():
+        return sharpness, 0.0
     # Values that vary little around their level need a high power to move at all.
     variation = float((scaling.scale / (scaling.anchor.abs() + scaling.scale)).median())
-    return sharpness, nearest_root(excess, _MAX_POWER / variation)
+    return sharpness, nearest_root(
+        lambda power: float(errors(power).mean() - kept_bias), _MAX_POWER / variation
+    )

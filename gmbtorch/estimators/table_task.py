@@ -5,15 +5,17 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from gmbtorch.data.rows import Rows, as_rows
+from gmbtorch.data.rows import as_rows
 from gmbtorch.data.table.domain import TrainingDomain
-from gmbtorch.data.table.features import TableEncoder
+from gmbtorch.data.table.features import EncodedTable, TableEncoder
 from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.screening import target_components
 from gmbtorch.estimators.task import Task
 from gmbtorch.estimators.tuning import tune
+from gmbtorch.maths.outliers import winsorise
 from gmbtorch.targets import Target
 from gmbtorch.utils.serialisation import digest
 
@@ -22,28 +24,34 @@ def table_task(
     target: Target, encoder: TableEncoder, train: Sample, val: Sample | None, seed: int
 ) -> Task:
     """Return the task of predicting the `train` rows. This fits the encoder's level effects."""
-    y, groups = target.read(train.y), train.groups
-    if encoder.needs_targets:
-        turns = np.random.default_rng(seed).permutation(len(y))
-        turns = turns if groups is None else turns[np.unique(groups, return_inverse=True)[1]]
-        components = target_components(y, target).numpy()
-        encoded = encoder.fit_effects(train.X, components, train.weights, turns)
-    else:
-        encoded = encoder.encode(train.X)
-    domain = TrainingDomain.fit(encoded, encoder, train.weights)
+    y = target.read(train.y)
+    encoded = _encode_training_rows(train, y, target, encoder, seed)
+    outcomes = winsorise(y).numpy() if target.is_ordered else None
+    domain = TrainingDomain.fit(encoded, encoder, train.weights, outcomes)
 
-    def as_tensor_rows(x: np.ndarray, y: torch.Tensor, weights: np.ndarray) -> Rows:
-        hashed.extend(tensors := (torch.from_numpy(x), y, torch.from_numpy(weights)))
-        return as_rows(TensorDataset(*tensors[:2]), weights)
-
-    hashed: list[torch.Tensor] = []
-    train_rows = as_tensor_rows(encoded.features, y, train.weights)
-    val_rows = val and as_tensor_rows(encoder(val.X), target.read(val.y), val.weights)
-    if groups is not None:
-        train_rows = replace(train_rows, groups=torch.from_numpy(groups))
-        hashed.append(torch.from_numpy(groups))
-    choose_options = partial(tune, target=target, x=hashed[0], is_grouped=groups is not None)
+    x, val_rows = torch.from_numpy(encoded.features), None
+    train_rows = as_rows(TensorDataset(x, y), train.weights)
+    hashed = [x, y, train_rows.weights]
+    if val:
+        tensors = torch.from_numpy(encoder(val.X)), target.read(val.y)
+        val_rows = as_rows(TensorDataset(*tensors), val.weights)
+        hashed += [*tensors, val_rows.weights]
+    if train.groups is not None:
+        hashed.append(groups := torch.from_numpy(train.groups))
+        train_rows = replace(train_rows, groups=groups)
+    choose_options = partial(tune, target=target, x=x, is_grouped=train.groups is not None)
     fingerprint = digest(target.config(), hashed)
     return Task(
         target, train_rows, val_rows, fingerprint, choose_options, lambda *_: domain._asdict()
     )
+
+
+def _encode_training_rows(
+    train: Sample, y: Tensor, target: Target, encoder: TableEncoder, seed: int
+) -> EncodedTable:
+    if not encoder.needs_targets:
+        return encoder.encode(train.X)
+    turns = np.random.default_rng(seed).permutation(len(y))
+    if train.groups is not None:  # The rows of a group share a turn, and so never see one another.
+        turns = turns[np.unique(train.groups, return_inverse=True)[1]]
+    return encoder.fit_effects(train.X, target_components(y, target).numpy(), train.weights, turns)

@@ -88,6 +88,12 @@ def fit_size_tilts(points: Tensor, values: Tensor, y: Tensor, weights: Tensor) -
     return tilts if tilts[1].any() else None
 
 
+def chance_part(bias: Tensor, error: Tensor) -> Tensor:
+    """Return how much of a `bias` with this standard `error` to put down to chance."""
+    threshold = _SIGNIFICANCE * error
+    return threshold.square() / bias if bias.abs() > threshold else bias
+
+
 def nearest_root(function: Callable[[float], float], limit: float) -> float:
     """Return where a monotone `function` is zero, or is nearest to it, within `limit` of 0."""
     values = {end: function(end) for end in (-limit, limit)}
@@ -104,9 +110,8 @@ def _fit_tilt(points: Tensor, values: Tensor, y: Tensor, weights: Tensor) -> flo
     # Rows that happen to lack a large value understate the noise, so the forecasts have a say too.
     expected_noise = (points * (values - means[:, None]).square()).sum(1).median().sqrt()
     error = (shares * (means - y - bias)).norm().maximum(expected_noise * shares.norm())
-    if not bias.abs() > _SIGNIFICANCE * error:
+    if (kept_bias := chance_part(bias, error)) == bias:
         return 0.0
-    kept_bias = bias * (_SIGNIFICANCE * error / bias).square()
 
     def excess(amount: float) -> float:
         return float(shares @ (_means(_tilt(points, amount), values) - y) - kept_bias)

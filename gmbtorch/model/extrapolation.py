@@ -60,6 +60,7 @@ def extrapolate(values: Tensor, lines: Lines) -> tuple[Tensor, Tensor]:
     # What wanders inside the range goes on doing so. Over time, so does the slope.
     as_random_walk = (distances * (distances - positions[:, _OUTER_KNOTS])).sqrt()
     errors = [
+        lines.walks[:, None].expand_as(trend),
         whole.scatter * (distances / _NEAR).sqrt(),
         trend * torch.where(is_checked, _DOUBT_OF_SLOPE, _DOUBT_OF_UNCHECKED_SLOPE),
         change * as_random_walk.where(lines.is_date[:, None], distances) * _DOUBT_OF_CHANGE,

@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gmbtorch.data.chunks import Chunk, Chunks, Lines
 from gmbtorch.data.table.domain import TrainingDomain
@@ -124,11 +125,13 @@ class Predictor:
     def _extrapolate(self, lines: Lines, unknown: Tensor | None) -> Tensor:
         """Return the extended points of the rows beyond the training range, on the CPU."""
         target, (n_rows, per_line, _) = self.ensemble.target, lines.x.shape
-        unknown = None if unknown is None else unknown.repeat_interleave(per_line, dim=0)
-        along = self._mix(lines.x.flatten(0, 1), unknown).cpu()
-        values = target.trend_values(along).unflatten(0, (n_rows, per_line))
+        # A column of few values, or a date of few years, repeats its knots.
+        is_new = pad(lines.x.diff(dim=1).any(-1), (1, 0), value=True)
+        unknown = None if unknown is None else unknown[is_new.nonzero()[:, 0]]
+        distinct, places = self._mix(lines.x[is_new], unknown).cpu(), is_new.flatten().cumsum(0) - 1
+        values = target.trend_values(distinct)[places].unflatten(0, (n_rows, per_line))
         shift, spread = extrapolate(values[:, 1:], lines)
-        return target.extended.move(target.extend(along[::per_line]), shift, spread)
+        return target.extended.move(target.extend(distinct[places[::per_line]]), shift, spread)
 
     def _correct_by_length(self, points: Tensor, scaling: Scaling) -> Tensor:
         """Sharpen and tilt each window's points, as suits the length of its history."""

@@ -242,10 +242,8 @@ class Outcomes(Ordered):
     def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
         if self.d == 1:
             return points
-        atoms = self.bins.edges[1:][self.bins.is_atom]
-        on_atoms = atoms.new_tensor(self.masses)[self.bins.is_atom].sum()
-        is_whole = len(atoms) > 1 and on_atoms > 0.5 and atoms.equal(atoms.round())
-        masses = move(self.distribution(points), shift[:, 0], spread[:, 0], bool(is_whole))
+        usual = shift.new_tensor(self.masses)
+        masses = move(self.distribution(points), shift[:, 0], spread[:, 0], usual)
         return masses.to(points.dtype) + PROBABILITY_FLOOR
 
     @property

@@ -95,6 +95,15 @@ def test_counts_that_rise_beyond_the_range_stay_counts(rng):
     assert law.point_mass(np.arange(13)[:, None]).sum() == pytest.approx(law.cdf(12), abs=0.01)
 
 
+def test_ratings_never_leave_their_scale(rng):
+    x = rng.uniform(0, 10, (600, 1))
+    law = fit(x, (0.5 + 0.5 * x[:, 0] + rng.normal(size=600)).round().clip(1, 5)).predict_dist(
+        [[-9.0], [19]]
+    )
+    np.testing.assert_allclose(law.point_mass(np.arange(1, 6)[:, None]).sum(0), 1, atol=1e-3)
+    assert law.mean[0] < 1.5 < 4.5 < law.mean[1]
+
+
 def test_a_dated_trend_keeps_its_seasons(rng, tmp_path):
     days = np.arange(1400)
     X = pd.DataFrame({"date": pd.Timestamp("2020-03-01") + pd.to_timedelta(days, "D")})
@@ -103,6 +112,12 @@ def test_a_dated_trend_keeps_its_seasons(rng, tmp_path):
     model = gmb.load(tmp_path)
     assert coverage(model, X[1200:], y[1200:]) > 0.75
     assert crps(model, X[1200:], y[1200:]) < 2
+
+
+def test_a_level_that_wanders_widens_the_forecasts_as_a_random_walk_would(rng):
+    X = pd.DataFrame({"date": pd.date_range("2020-03-01", periods=1200)})
+    model = fit(X[:1100], (rng.normal(size=1100).cumsum() + 2 * rng.normal(size=1100)))
+    assert 0.75 < width(model, X[-1:]) / (2 * norm.ppf(0.95) * 100**0.5) < 2
 
 
 @pytest.mark.parametrize("gap", [np.nan, "shop 99"])

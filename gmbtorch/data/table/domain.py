@@ -6,12 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from gmbtorch.data.chunks import Chunk
 from gmbtorch.data.table.features import EncodedTable, TableEncoder
-from gmbtorch.data.table.lines import find_lines, fit_drifts, fit_knots
+from gmbtorch.data.table.lines import Floats, find_lines, fit_diffusions, fit_drifts, fit_knots
 
 _CHUNK_ROWS = 8192
 _STAND_INS = 32
@@ -25,6 +24,7 @@ class TrainingDomain(NamedTuple):
         knots: `[C, 2, knots]`, values of each column from its lower edge inwards, and likewise from
             its upper edge. They are NaN for a column that is categorical or constant.
         drifts: `[dates, C]`, how fast a column changes with each date, if it mostly tells the time.
+        diffusions: `[C]`, the variance that an outcome's level gains in a second of each date.
         stand_ins: `[32, features]`, encoded rows that stand in for unknown cells. Each column holds
             its quantiles, ordered as in 32 training rows, so that the columns vary together.
         needs_stand_ins: `[C]`, whether a column had too few unknown cells to learn from.
@@ -32,11 +32,15 @@ class TrainingDomain(NamedTuple):
 
     knots: Tensor
     drifts: Tensor
+    diffusions: Tensor
     stand_ins: Tensor
     needs_stand_ins: Tensor
 
     @classmethod
-    def fit(cls, table: EncodedTable, encoder: TableEncoder, weights: NDArray[np.float64]) -> Self:
+    def fit(
+        cls, table: EncodedTable, encoder: TableEncoder, weights: Floats, outcomes: Floats | None
+    ) -> Self:
+        """Sum up the training rows. `outcomes` `[n]` is their target, if that is one number."""
         x, rng = table.features, np.random.default_rng(0)
         models = rng.choice(len(x), _STAND_INS, p=weights / weights.sum())
         levels = (np.arange(_STAND_INS) + 0.5) / _STAND_INS
@@ -52,8 +56,9 @@ class TrainingDomain(NamedTuple):
                 chosen = order[shares.searchsorted(levels)][keys[models].argsort().argsort()]
                 stand_ins[:, own] = x[chosen][:, own]
         knots, drifts = fit_knots(table, encoder), fit_drifts(table, encoder)
+        diffusions = fit_diffusions(table, encoder, outcomes)
         is_rare = table.is_unknown.sum(0) < _MIN_UNKNOWN_ROWS
-        return cls(*map(torch.from_numpy, (knots, drifts, stand_ins, is_rare)))
+        return cls(*map(torch.from_numpy, (knots, drifts, diffusions, stand_ins, is_rare)))
 
 
 def as_chunk(table: EncodedTable, encoder: TableEncoder, domain: TrainingDomain | None) -> Chunk:
@@ -62,7 +67,9 @@ def as_chunk(table: EncodedTable, encoder: TableEncoder, domain: TrainingDomain 
     if domain is None:
         return Chunk(x)
     unknown = (table.is_unknown & domain.needs_stand_ins.numpy())[:, table.owners]
-    lines = find_lines(table, encoder, domain.knots.numpy(), domain.drifts.numpy())
+    lines = find_lines(
+        table, encoder, *(part.numpy() for part in (domain.knots, domain.drifts, domain.diffusions))
+    )
     return Chunk(x, None, torch.from_numpy(unknown), lines)
 
 

@@ -19,7 +19,7 @@ from gmbtorch.data.table.columns import (
     zone_name,
     zone_offset,
 )
-from gmbtorch.data.table.level_effects import Floats, LevelEffects
+from gmbtorch.data.table.level_effects import Floats, LevelEffects, ridge_residuals
 
 Matrix = NDArray[np.floating]
 
@@ -186,7 +186,7 @@ class TableEncoder:
             encoder.effects = None
         plain = self.encode(table)
         # What the other columns explain would only be noise in a level's mean.
-        residuals = _residuals(
+        residuals = ridge_residuals(
             plain.features[:, ~np.isin(plain.owners, [*coded])], targets, weights
         )
         ordered = {}
@@ -265,12 +265,3 @@ class TableEncoder:
 
 def _seconds(column: pd.Series, zone: str | None) -> pd.Series:
     return (as_dates(column, zone) - pd.Timestamp("1970-01-01").as_unit("s")).dt.total_seconds()
-
-
-def _residuals(features: Matrix, targets: Floats, weights: Floats) -> Floats:
-    """Return what a ridge regression on the features leaves of the `targets` `[n, m]`."""
-    from sklearn.linear_model import Ridge  # Prediction should not wait for this import.
-
-    features = features if features.size else np.zeros((len(targets), 1))
-    ridge = Ridge().fit(features, targets, weights / weights.mean())
-    return targets - ridge.predict(features).reshape(targets.shape)

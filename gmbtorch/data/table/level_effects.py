@@ -79,6 +79,15 @@ class LevelEffects:
         return np.pad(self.features, ((0, 1), (0, 0)))  # An unseen level's position is -1.
 
 
+def ridge_residuals(features: NDArray[np.floating], targets: Floats, weights: Floats) -> Floats:
+    """Return what a ridge regression on the features leaves of the `targets` `[n, m]`."""
+    from sklearn.linear_model import Ridge  # Prediction should not wait for this import.
+
+    features = features if features.size else np.zeros((len(targets), 1))
+    ridge = Ridge().fit(features, targets, weights / weights.mean())
+    return targets - ridge.predict(features).reshape(targets.shape)
+
+
 def _variances(sums: Floats, squares: Floats, n_rows: int) -> tuple[Floats, Floats]:
     """Estimate the variances `[m]` between and within levels, by a one-way analysis of variance."""
     counts, explained = sums[:, 0], (sums[:, 1:] ** 2 / sums[:, :1]).sum(0)

@@ -5,17 +5,21 @@ the same season, so that the seasons are not mistaken for a trend.
 """
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 
 from gmbtorch.data.chunks import Lines
 from gmbtorch.data.table.features import DateEncoder, EncodedTable, NumberEncoder, TableEncoder
+from gmbtorch.data.table.level_effects import ridge_residuals
 from gmbtorch.maths.outliers import winsorise
 
 Floats = NDArray[np.float64]
 
 _KNOT_LEVELS = np.linspace(0, 2 / 3, 9)
 _MIN_CLOCK_CORRELATION = 0.85
+_DATE_BLOCKS, _FAR_BLOCKS = 60, 5
+_NORMAL_MEDIAN = 0.6745  # Of the size of a standard normal value.
 
 
 def fit_knots(table: EncodedTable, encoder: TableEncoder) -> Floats:
@@ -48,8 +52,30 @@ def fit_drifts(table: EncodedTable, encoder: TableEncoder) -> Floats:
     return is_clock * products / squares[dates, None]
 
 
+def fit_diffusions(table: EncodedTable, encoder: TableEncoder, y: Floats | None) -> Floats:
+    """Return `[C]`: the variance that the level of `y` gains in a second of each date, or 0.
+
+    Noise adds the same to the change between any two blocks of dates. A random walk adds more the
+    further apart they are.
+    """
+    diffusions, dates = np.zeros(len(encoder.columns)), np.flatnonzero(_periods(encoder))
+    if y is None or not len(dates):
+        return diffusions
+    residuals = pd.Series(ridge_residuals(table.features, y[:, None], np.ones(len(y)))[:, 0])
+    for column in dates:
+        seconds = table.numbers[:, column]
+        blocks, edges = pd.cut(seconds, _DATE_BLOCKS, retbins=True)
+        means = residuals.groupby(pd.Series(blocks), observed=False).mean()
+        # Medians keep a holiday's peak from looking like a walk.
+        near, far = (
+            (means.diff(lag).abs().median() / _NORMAL_MEDIAN) ** 2 for lag in (1, _FAR_BLOCKS)
+        )
+        diffusions[column] = np.fmax(far - near, 0) / ((_FAR_BLOCKS - 1) * (edges[2] - edges[1]))
+    return diffusions
+
+
 def find_lines(
-    table: EncodedTable, encoder: TableEncoder, knots: Floats, drifts: Floats
+    table: EncodedTable, encoder: TableEncoder, knots: Floats, drifts: Floats, diffusions: Floats
 ) -> Lines | None:
     """Return the lines of the rows beyond the range, or None if there are none."""
     lows, highs = knots[:, 0, 0], knots[:, 1, 0]
@@ -89,7 +115,9 @@ def find_lines(
             assert isinstance(encode, NumberEncoder | DateEncoder)
             own = np.ix_(moved, np.arange(x.shape[1]), np.flatnonzero(table.owners == column))
             x[own] = _encode_along(encode, values[moved, :, column], x[own])
-    return Lines(*map(torch.from_numpy, (rows, x, start, positions, distances, has_date)))
+    # The walk also leaves the slope in doubt, which matters more the further out the row is.
+    walks = np.sqrt(np.abs(excess) @ diffusions * (1 + distances))
+    return Lines(*map(torch.from_numpy, (rows, x, start, positions, distances, has_date, walks)))
 
 
 def _encode_along(
