@@ -52,24 +52,23 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _fit(job: Job, recipe: Namespace, out: Path) -> None:
     from gmbtorch.commands.progress import RoundProgress  # A slow import, which --help can skip.
 
-    scored, more = copy.copy(job.model), recipe.more_rounds
-    more_for_scores = 0
-    if more:
-        saved = _saved_like(job.model, out)
-        n_rounds = len(saved.ensemble_.members) + more
-        if saved.training_file_:
-            job.model, scored.n_rounds = saved, n_rounds
-        else:  # Release 0.1 saved the model that it had scored.
-            job.model.n_rounds, scored, more, more_for_scores = n_rounds, saved, 0, more
-    options = {"checkpoint_dir": out / _SCORING_FOLDER, "more_rounds": more_for_scores}
-    job.hold_out(scored, callbacks=[RoundProgress()], **options)
+    scored, job.model = _models_to_fit(job.model, recipe.more_rounds, out)
 
+    def more_rounds(model: BoostedEstimator) -> int:
+        return recipe.more_rounds if hasattr(model, "predictor_") else 0
+
+    job.hold_out(
+        scored,
+        callbacks=[RoundProgress()],
+        checkpoint_dir=out / _SCORING_FOLDER,
+        more_rounds=more_rounds(scored),
+    )
     console.print("Training on all the rows")
     model = job.fit(
         callbacks=[RoundProgress(), *map(instantiate, recipe.callbacks)],
         logger=recipe.logger and instantiate(recipe.logger),
         checkpoint_dir=out,
-        more_rounds=more,
+        more_rounds=more_rounds(job.model),
     )
     console.print(f"Stopped: {model.stop_reason_}")
     if model.certificate_ and model.certificate_.is_informative:
@@ -112,6 +111,16 @@ def _write_scores(job: Job, folder: Path, name: str) -> None:
         print_scores(f"{results.n_rows:,} held-out rows", results.scores)
         console.print(str(results.verdict))
     write_report(folder / "report.html", name, job.model, results)
+
+
+def _models_to_fit(model: BoostedEstimator, more_rounds: int, out: Path) -> tuple[Any, Any]:
+    """Return the models to score and to save. With `more_rounds`, one is fitted already."""
+    if not more_rounds:
+        return copy.copy(model), model
+    saved = _saved_like(model, out)
+    model.n_rounds = len(saved.ensemble_.members) + more_rounds
+    # Release 0.1 saved the model that it had scored, and no training file.
+    return (model, saved) if saved.training_file_ else (saved, model)
 
 
 def _saved_like(wanted: BoostedEstimator, out: Path) -> Any:

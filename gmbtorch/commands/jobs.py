@@ -44,12 +44,8 @@ class TableJob:
             raise ValueError("name the columns to predict in --target, or set --horizon for series")
         are_labels = recipe.kind == Labels.kind
         roles = [name for name in (recipe.weight, recipe.groups) if name]
-        as_written = (
-            recipe.drop
-            + ([recipe.groups] if recipe.groups else [])
-            + (recipe.target if are_labels else [])
-        )
-        table = _read(recipe, lambda name: _matches_any(name, as_written))
+        as_written = recipe.drop + (recipe.target if are_labels else [])
+        table = _read(recipe, lambda name: name == recipe.groups or _matches_any(name, as_written))
         self.columns = [name for name in table.columns if name not in _index_columns(table)]
         targets, dropped = (_select(table, names, recipe) for names in (recipe.target, recipe.drop))
         require_columns(table, roles, recipe.data)
@@ -67,11 +63,8 @@ class TableJob:
         check_options(self.model, target)
         _print_columns({str(name): kind_of(column) for name, column in sample.X.items()})
         console.print(f"Predicting {target.kind} from {len(sample.y)} rows")
-        self.share, self.seed, self.has_classes = (
-            recipe.test_fraction,
-            recipe.random_state,
-            not target.is_numeric,
-        )
+        self.share, self.seed = recipe.test_fraction, recipe.random_state
+        self.has_classes = not target.is_numeric
 
     def hold_out(self, model: GeoMedEstimator, **options: Any) -> None:
         """Train this copy of the model without the test rows, if there are any."""
@@ -131,7 +124,7 @@ class SeriesJob:
         console.print(f"Forecasting {len(lengths)} series from {len(table)} rows")
         by_default = default_test_windows(table, self.model, recipe.test_fraction)
         self.n_windows = by_default if recipe.n_windows is None else recipe.n_windows
-        self.is_too_short = bool(recipe.test_fraction) and recipe.n_windows is None
+        self.wants_scores = bool(recipe.test_fraction) and recipe.n_windows is None
 
     def hold_out(self, model: GeoMedForecaster, **options: Any) -> None:
         """Train this copy of the model without the test windows, if there are any."""
@@ -152,7 +145,7 @@ class SeriesJob:
         """Return the results on the test windows, or why there are none."""
         from gmbtorch.evaluation.assessment import assess_series
 
-        if not self.n_windows and self.is_too_short:
+        if not self.n_windows and self.wants_scores:
             return "Most series are too short to hold a horizon out: lower --horizon for scores."
         if not self.n_windows:
             return "--n_windows or --test_fraction is 0, so no rows were held out."

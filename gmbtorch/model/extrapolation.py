@@ -59,6 +59,9 @@ def extrapolate(values: Tensor, lines: Lines) -> tuple[Tensor, Tensor]:
 
     # What wanders inside the range goes on doing so. Over time, so does the slope.
     as_random_walk = (distances * (distances - positions[:, _OUTER_KNOTS])).sqrt()
+    # In a skewed column the inner part is short, and says little about the far end.
+    relevance = (-1 / positions[:, _OUTER_KNOTS] - 1).clamp_max(1)
+    change = change * relevance.where(~lines.is_date[:, None], 1)
     errors = [
         lines.walks[:, None].expand_as(trend),
         whole.scatter * (distances / _NEAR).sqrt(),
