@@ -10,22 +10,29 @@ from report import logged, print_table
 
 import gmbtorch as gmb
 from gmbtorch.datasets import queue
+from gmbtorch.estimators.table import encoded
 from gmbtorch.model.calibration import fit_sharpness
 
 
 def member_points(model, X):
-    return model.predictor_.map(model.ensemble_.member_points, model.encoder_.chunks(X))
+    return model.predictor_.map(model.ensemble_.member_points, encoded(model, X))
 
 
 def sharpness_of_mean(model, X, y):
     """Calibrate the members' mean on the rows, and with the members, that calibrate the median."""
     if not model.config_.calibrate:
         return 1.0
-    use, n_members = ("validation", None) if "validation" in model.splits_ else ("fold 1", 3)
-    rows, target = X.index.get_indexer(model.splits_[use]), model.ensemble_.target
-    mean = member_points(model, X.iloc[rows])[:, :n_members].mean(1)
-    truth = target.read(pd.DataFrame(y).iloc[rows])
-    return fit_sharpness(target, mean, truth, torch.ones(len(rows), dtype=torch.float64))
+    size, target = model.config_.members_per_fold, model.ensemble_.target
+    n_folds = len(model.ensemble_.votes) // size
+    unseen = {f"fold {k + 1}": slice(k * size, (k + 1) * size) for k in range(n_folds)}
+    unseen = {"validation": slice(None)} if "validation" in model.splits_ else unseen
+    means, truths = [], []
+    for use, members in unseen.items():
+        rows = X.index.get_indexer(model.splits_[use])
+        means.append(member_points(model, X.iloc[rows])[:, members].mean(1))
+        truths.append(target.read(pd.DataFrame(y).iloc[rows]))
+    mean, truth = torch.cat(means), torch.cat(truths)
+    return fit_sharpness(target, mean, truth, torch.ones(len(truth), dtype=torch.float64))
 
 
 def rivals(default, X, y, X_test):

@@ -13,7 +13,7 @@ from gmbtorch.data.chunks import Lines
 
 _OUTER_KNOTS = 3
 _MAX_STEEPENING = 2
-_WIGGLE_ERRORS = 1.5
+_WIGGLE_ERRORS = 1.5  # A change of slope within about this many standard errors is noise.
 _MAX_DISTANCE = 20  # In lengths of the line. A value further out is more likely a mistake.
 _NEAR = 0.1  # Within this distance, the forecast passes from the one at the edge to the trend's.
 # A slope is uncertain by a share of itself, and of the change from the inner to the outer slope.
@@ -57,7 +57,7 @@ def extrapolate(values: Tensor, lines: Lines) -> tuple[Tensor, Tensor]:
     to_edge = (values[:, 0] - values[:, 1]) * lines.start[:, None] / positions[:, 1]
     shift = to_edge + trust * (whole.at_edge - values[:, 0]) + trend
 
-    # What wanders inside the range goes on doing so. Over time, so does the slope.
+    # A change of slope may come again. Over time it can come at any moment, as in a random walk.
     as_random_walk = (distances * (distances - positions[:, _OUTER_KNOTS])).sqrt()
     # In a skewed column the inner part is short, and says little about the far end.
     relevance = (-1 / positions[:, _OUTER_KNOTS] - 1).clamp_max(1)

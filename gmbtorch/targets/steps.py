@@ -12,7 +12,8 @@ from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.bins import Bins
 from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
 from gmbtorch.targets.base import PROBABILITY_FLOOR, floored_softmax, one_hot, refuse_rows
-from gmbtorch.targets.outcomes import Ordered, Outcomes
+from gmbtorch.targets.ordered import Ordered
+from gmbtorch.targets.outcomes import Outcomes
 from gmbtorch.utils.limits import MAX_HORIZON, check_limit
 
 _FARTHEST_BIN = math.asinh(50)  # Outliers fall in the tails, and so do not inflate the mean.

@@ -94,41 +94,48 @@ def find_lines(
     along, distances = knots[leading, sides[cells]], by_column[cells]
     lengths = along[:, 0] - along[:, -1]  # Negative at a lower edge.
     positions = (along - along[:, :1]) / lengths[:, None]
-    cycles = periods[leading] / np.abs(lengths)
-    start = -(-distances % np.where(has_date, cycles, 1)) * has_date
+
+    # A date starts from the same time in the last cycle that training saw.
+    start = np.zeros(len(rows))
+    start[has_date] = distances[has_date] % -(periods[leading] / np.abs(lengths))[has_date]
     steps = np.column_stack([start, positions])[..., None]
 
-    # Other columns beyond the range keep pace. So do any that tell the time, such as a year.
+    # Other columns beyond the range keep pace, and one that tells the time follows the date.
     paces = excess / np.maximum(by_column, distances[:, None])
-    values = (numbers - excess)[:, None] + steps * paces[:, None]
-    clocks = np.zeros_like(excess)
-    clocks[has_date] = drifts[np.flatnonzero(periods).searchsorted(leading[has_date])]
-    as_clocks = (
-        numbers[:, None] + (steps - distances[:, None, None]) * (lengths[:, None] * clocks)[:, None]
-    )
-    values = np.where(clocks[:, None] != 0, as_clocks, values).clip(lows, highs)
+    keeping_pace = (numbers - excess)[:, None] + steps * paces[:, None]
+    clock_paces = np.zeros_like(excess)
+    date_numbers = np.flatnonzero(periods).searchsorted(leading[has_date])
+    clock_paces[has_date] = lengths[has_date, None] * drifts[date_numbers]
+    as_clocks = numbers[:, None] + (steps - distances[:, None, None]) * clock_paces[:, None]
+    values = np.where(clock_paces[:, None] != 0, as_clocks, keeping_pace).clip(lows, highs)
+    is_moved = ((excess != 0) | (clock_paces != 0)) & ~np.isnan(numbers)
+    x = _encode_lines(table.features[rows], table.owners, encoder, values, is_moved)
 
-    x = np.repeat(table.features[rows, None], steps.shape[1], axis=1)
-    is_moved = ((excess != 0) | (clocks != 0)) & ~np.isnan(numbers)
-    for column, encode in enumerate(encoder.columns.values()):
-        if len(moved := np.flatnonzero(is_moved[:, column])):
-            assert isinstance(encode, NumberEncoder | DateEncoder)
-            own = np.ix_(moved, np.arange(x.shape[1]), np.flatnonzero(table.owners == column))
-            x[own] = _encode_along(encode, values[moved, :, column], x[own])
-    # The walk also leaves the slope in doubt, which matters more the further out the row is.
+    # A random walk also leaves the slope in doubt, which matters more the further out the row is.
     walks = np.sqrt(np.abs(excess) @ diffusions * (1 + distances))
     return Lines(*map(torch.from_numpy, (rows, x, start, positions, distances, has_date, walks)))
 
 
-def _encode_along(
-    encode: NumberEncoder | DateEncoder, values: Floats, own: np.ndarray
-) -> np.ndarray:
-    """Return a column's features `[m, points, k]` at `values`, given the rows' `own` features."""
-    features = encode(values.ravel()).reshape(own.shape)
-    if isinstance(encode, DateEncoder):  # A row keeps its weekday and hour all along the line.
-        shorter = encode.shorter_phases(own.shape[-1])
-        features[..., shorter] = own[..., shorter]
-    return features
+def _encode_lines(
+    features: NDArray[np.float32],
+    owners: NDArray[np.intp],
+    encoder: TableEncoder,
+    values: Floats,
+    is_moved: NDArray[np.bool_],
+) -> NDArray[np.float32]:
+    """Return `[m, points, features]`: the rows, with moved cells at `values` `[m, points, C]`."""
+    x = np.repeat(features[:, None], values.shape[1], axis=1)
+    for column, encode in enumerate(encoder.columns.values()):
+        if not len(moved := np.flatnonzero(is_moved[:, column])):
+            continue
+        assert isinstance(encode, NumberEncoder | DateEncoder)
+        own = np.ix_(moved, np.arange(x.shape[1]), np.flatnonzero(owners == column))
+        encoded = encode(values[moved, :, column].ravel()).reshape(x[own].shape)
+        if isinstance(encode, DateEncoder):  # A row keeps its weekday and hour all along the line.
+            shorter = encode.shorter_phases(int((owners == column).sum()))
+            encoded[..., shorter] = x[own][..., shorter]
+        x[own] = encoded
+    return x
 
 
 def _periods(encoder: TableEncoder) -> Floats:
