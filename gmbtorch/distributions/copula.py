@@ -80,11 +80,12 @@ def fit_correlation(scores: Tensor) -> Tensor:
     return covariance / deviations / deviations[:, None]
 
 
-def fit_loadings(scores: Tensor) -> Tensor:
+def fit_loadings(scores: Tensor, n_held_out: int) -> Tensor:
     """Return the series' loadings `[S, k]`, by probabilistic principal component analysis.
 
     Args:
         scores: The normal scores `[S, origins, horizon]`, NaN where the truth is unknown.
+        n_held_out: How many of the first origins the forecaster was not trained on.
     """
     n_series, n_origins, _ = scores.shape
     is_known = ~scores.isnan()
@@ -99,8 +100,11 @@ def fit_loadings(scores: Tensor) -> Tensor:
     variances = sizes.square()
     k = min(int((variances > _CHANCE_MARGIN * by_chance).sum()), _MAX_FACTORS, n_series - 1)
 
-    noise = variances[k:].sum() / (n_series - k)
-    loadings = directions[:, :k] * (variances[:k] - noise).clamp_min(0).sqrt()
+    # A network memorises some of the shocks on its training dates, so held-out ones may show more.
+    held_out = torch.nn.functional.normalize(unit[:, :n_held_out].flatten(1))
+    strengths = variances[:k].maximum((directions[:, :k].T @ held_out).square().sum(1))
+    noise = (variances.sum() - strengths.sum()).clamp_min(0) / (n_series - k)
+    loadings = directions[:, :k] * (strengths - noise).clamp_min(0).sqrt()
     # A series that lacks some dates met only a part of each factor.
     met = is_known.flatten(1).double() @ factors[:k].square().T
     loadings = loadings / met.clamp_min(0.1).sqrt()

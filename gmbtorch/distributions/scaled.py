@@ -25,6 +25,7 @@ class Scaling(NamedTuple):
         upper: `[windows, 1]`, the bound that no value goes above.
         whole: `[windows, 1]`, whether values are rounded to whole numbers.
         n_known: `[windows, 1]`, how many past values the anchor and the scale rest on.
+        volatility: `[windows, 1]`, from 0 to 1: the scale, beside the mean size of those values.
     """
 
     anchor: Tensor
@@ -33,6 +34,7 @@ class Scaling(NamedTuple):
     upper: Tensor
     whole: Tensor
     n_known: Tensor
+    volatility: Tensor
 
     @classmethod
     def cat(cls, parts: Sequence["Scaling"]) -> "Scaling":

@@ -9,10 +9,11 @@ from gmbtorch.boosting.booster import Booster
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.rows import WindowRows
 from gmbtorch.data.series.windows import Windowing
+from gmbtorch.data.splits import Splitter
 from gmbtorch.distributions.copula import fit_correlation, fit_loadings, normal_scores
 from gmbtorch.estimators.defaults import for_series
 from gmbtorch.estimators.options import EstimatorOptions
-from gmbtorch.estimators.series_balance import fit_by_length
+from gmbtorch.estimators.series_balance import fit_window_corrections
 from gmbtorch.estimators.task import Task
 from gmbtorch.estimators.tuning import Pilots
 from gmbtorch.model.ensemble import BoostedEnsemble
@@ -35,7 +36,7 @@ def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> T
     def choose_options(options: EstimatorOptions, _: Pilots) -> EstimatorOptions:
         return for_series(options, windowing, len(rows))
 
-    adjustments = partial(fit_by_length, rows), partial(_fit_copula, rows)
+    adjustments = partial(fit_window_corrections, rows), partial(_fit_copula, rows)
     return Task(target, rows, None, fingerprint, choose_options, *adjustments)
 
 
@@ -79,4 +80,8 @@ def _series_loadings(
     found = booster.worker.map(lambda x, y: normal_scores(ensemble(x), target.encode(y)), rows)
     scores = panel.values.new_full([*origins.shape, horizon], torch.nan)
     scores[is_usable] = found.where(rows.weights > 0, torch.nan).view(-1, horizon)
-    return fit_loadings(scores)
+    fold = Splitter(booster.config.random_state).fold(booster.train, 0, booster.config.holdout)
+    first_held_out = (
+        int(panel.ages(booster.train.ids[fold.inputs]).max()) if len(fold.inputs) else 0
+    )
+    return fit_loadings(scores, int((ages <= first_held_out).sum()))

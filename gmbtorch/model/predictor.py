@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -13,6 +12,7 @@ from gmbtorch.data.chunks import Chunk, Chunks, Lines
 from gmbtorch.data.table.domain import TrainingDomain
 from gmbtorch.distributions.scaled import Scaling
 from gmbtorch.members.spec import Learners
+from gmbtorch.model.corrections import WindowCorrections
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.extrapolation import extrapolate
 from gmbtorch.targets import Steps, Target
@@ -22,11 +22,13 @@ _ADJUSTMENTS = {
     "conformal_scores",
     "step_correlation",
     "series_loadings",
-    "by_length",
+    *WindowCorrections._fields,
     *TrainingDomain._fields,
 }
 _MIXED_ROWS = 256  # Each is predicted once for each stand-in.
 _PREFIX = "adjustments."
+
+Group = TypeVar("Group", TrainingDomain, WindowCorrections)
 
 
 @dataclass
@@ -36,8 +38,8 @@ class Predictor:
     Attributes:
         adjustments: Tensors by name. "conformal_scores" `[n]` come from `conformalize`.
             "step_correlation" `[horizon, horizon]` and "series_loadings" `[S, k]` make the copula
-            that joins the steps and the series of sample paths. "by_length" `[3, k]`
-            corrects series by the length of their history. Tables have their `TrainingDomain`.
+            that joins the steps and the series of sample paths. Series also have the
+            fields of their `WindowCorrections`, and tables those of their `TrainingDomain`.
     """
 
     ensemble: BoostedEnsemble
@@ -46,9 +48,7 @@ class Predictor:
     @property
     def domain(self) -> TrainingDomain | None:
         """What the training table covered. Series and models of format 1 have none."""
-        if "knots" not in self.adjustments:
-            return None
-        return TrainingDomain(*(self.adjustments[name] for name in TrainingDomain._fields))
+        return self._group(TrainingDomain)
 
     @property
     def target(self) -> Target:
@@ -95,11 +95,17 @@ class Predictor:
         ensemble = BoostedEnsemble.from_saved(tensors, document["ensemble"], learner)
         return cls(ensemble, {name: tensors[_PREFIX + name].clone() for name in names})
 
+    def _group(self, kind: type[Group]) -> Group | None:
+        """Return the adjustments that are the fields of this `kind`, if the model has them."""
+        if kind._fields[0] not in self.adjustments:
+            return None
+        return kind(*(self.adjustments[name] for name in kind._fields))
+
     @torch.inference_mode()
     def _points(self, chunk: Chunk) -> Tensor:
         points = self._mix(chunk.x, chunk.unknown)
-        if chunk.scaling and "by_length" in self.adjustments:
-            return self._correct_by_length(points, chunk.scaling)
+        if chunk.scaling and (corrections := self._group(WindowCorrections)):
+            return corrections.apply(points, chunk.scaling, cast(Steps, self.target))
         if self.domain is None:
             return points
         points = self.ensemble.target.extend(points)
@@ -132,16 +138,6 @@ class Predictor:
         values = target.trend_values(distinct)[places].unflatten(0, (n_rows, per_line))
         shift, spread = extrapolate(values[:, 1:], lines)
         return target.extended.move(target.extend(distinct[places[::per_line]]), shift, spread)
-
-    def _correct_by_length(self, points: Tensor, scaling: Scaling) -> Tensor:
-        """Sharpen and tilt each window's points, as suits the length of its history."""
-        target, (lengths, *corrections) = cast(Steps, self.target), self.adjustments["by_length"]
-        sharpness, power = (
-            points.new_tensor(np.interp(scaling.n_known.log(), lengths.log(), values))
-            for values in corrections
-        )
-        points = target.sharpen(points, sharpness.repeat_interleave(target.rows_per_input, dim=0))
-        return target.tilt(points, scaling, power[..., None])
 
     def _decode(self, points: Tensor, scaling: Scaling | None) -> Any:
         if scaling is None:

@@ -18,7 +18,13 @@ def law(request):
     body = gmb.BinnedDistribution(torch.rand(3, 2, 120), gmb.Bins(edges))
     column = lambda *values: torch.tensor(values).double()[:, None]  # noqa: E731
     limits = (column(-np.inf, 0, 0), column(np.inf, 1, np.inf), column(0, 0, 1).bool())
-    scaling = Scaling(column(5, 0.4, 2).expand(3, 2), column(2, 0.3, 1.5), *limits, column(9, 9, 9))
+    scaling = Scaling(
+        column(5, 0.4, 2).expand(3, 2),
+        column(2, 0.3, 1.5),
+        *limits,
+        column(9, 9, 9),
+        column(1, 1, 1),
+    )
     correlation = torch.tensor([[1, 0.6], [0.6, 1]]).double()
     copula = Copula(correlation, column(0.8, -0.5, 0), torch.zeros(3).long())
     return SeriesDistribution(

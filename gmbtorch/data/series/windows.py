@@ -43,8 +43,8 @@ class Windowing:
         support: The values that the series can take.
         typical: The scale of a series that has only ever been zero.
         relative_scale: A window's usual scale, as a share of the size of its values. It stands in
-            where few values are known. Models of format 1 have none, and give every past of zeros
-            the `typical` scale.
+            where few values are known. Models of format 1 have none. They also give every past of
+            zeros the `typical` scale, and their anchor never averages.
         effects: What the future covariates do to a value, if a simple regression finds much.
         has_zeros: Whether training had values on the lower bound, which then get channels.
     """
@@ -118,12 +118,13 @@ class Windowing:
         limits, past = self.support.limits(past), past.where(inside[:, : self.context], torch.nan)
 
         future, latest_size = panel.future[slots], panel.latest_size(origins)[:, None]
-        if self.effects is None:
-            own, anchor, scale = self._standardise(past, latest_size)
-        else:
+        plain = past
+        if self.effects:
             offset, factor = self.effects(future)
             plain = (past - offset[:, : self.context]) / factor[:, : self.context]
-            own, anchor, scale = self._standardise(plain, latest_size)
+        own, anchor, scale = self._standardise(plain, latest_size)
+        volatility = scale / (scale + row_mean(plain.abs()))
+        if self.effects:
             offset, factor = offset[:, self.context :], factor[:, self.context :]
             anchor, scale = offset + factor * anchor, factor * scale
         covariates = [
@@ -137,14 +138,14 @@ class Windowing:
             channels.append((2 * n_known.rsqrt())[..., None].expand(-1, slots.shape[1], 1))
         if self.has_zeros:
             channels.append(_zero_channels(past - limits.lower, self.horizon))
-        return torch.cat(channels, dim=-1), Scaling(anchor, scale, *limits, n_known)
+        return torch.cat(channels, dim=-1), Scaling(anchor, scale, *limits, n_known, volatility)
 
     def outcomes(self, origins: Tensor, values: Tensor, scaling: Scaling) -> Tensor:
         """Return the targets `[batch, horizon]`: `asinh((values - anchor) / scale)`.
 
         A value on a bound gives an infinity, and an unknown value gives 0.
         """
-        slots, (anchor, scale, lower, upper, whole, _) = self.ahead(origins), scaling
+        slots, (anchor, scale, lower, upper, whole, *_) = self.ahead(origins), scaling
         # A whole number stands for all values that round to it, so it is dithered evenly.
         spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
         scaled = ((spread - anchor) / scale).asinh().nan_to_num(0)
@@ -172,7 +173,9 @@ class Windowing:
             size = size.where(size > 0, latest_size)
         size = size.where(size > 0, self.typical)
         centred = ((past - base) / size).float()
-        anchor, scale = blended_anchor(centred, self.horizon, self.season)
+        anchor, scale = blended_anchor(
+            centred, self.horizon, self.season, bool(self.relative_scale)
+        )
         n_known = (~past.isnan()).sum(1, keepdim=True)
         scale = scale.where(scale > 0, (1 / n_known).where(base != 0, 1))
         if self.relative_scale:  # A few values can be close together, or far apart, by chance.
