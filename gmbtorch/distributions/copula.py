@@ -11,6 +11,7 @@ from torch import Tensor
 
 _MIN_EIGENVALUE = 1e-4
 _MAX_FACTORS = 8
+PRIOR_DATES = 150  # A fold of this many dates is half believed: they may all be calm, or all wild.
 _CHANCE_MARGIN = 1.1  # A factor must be this much stronger than any among unrelated series.
 
 
@@ -102,7 +103,10 @@ def fit_loadings(scores: Tensor, n_held_out: int) -> Tensor:
 
     # A network memorises some of the shocks on its training dates, so held-out ones may show more.
     held_out = torch.nn.functional.normalize(unit[:, :n_held_out].flatten(1))
-    strengths = variances[:k].maximum((directions[:, :k].T @ held_out).square().sum(1))
+    excess = ((directions[:, :k].T @ held_out).square().sum(1) - variances[:k]).clamp_min(0)
+    strengths = variances[:k] + excess * n_held_out / (n_held_out + PRIOR_DATES)
+    # Understating a total's risk costs more than overstating it, so add one standard error.
+    strengths = strengths * (1 + (2 / n_origins) ** 0.5)
     noise = (variances.sum() - strengths.sum()).clamp_min(0) / (n_series - k)
     loadings = directions[:, :k] * (strengths - noise).clamp_min(0).sqrt()
     # A series that lacks some dates met only a part of each factor.

@@ -9,7 +9,11 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+from torch import Tensor
+
 from gmbtorch.data.splits import Splitter
+from gmbtorch.distributions.copula import PRIOR_DATES
 from gmbtorch.estimators.config import FitConfig
 from gmbtorch.estimators.running import run_rounds
 from gmbtorch.estimators.task import FitContext, Task
@@ -18,7 +22,7 @@ from gmbtorch.utils.modules import State
 
 # A member's learning rate falls to zero at its last step. The rehearsal's was still high when it
 # was stopped, so it takes more steps to get as far.
-_LONGER, _MIN_SHARE = 1.5, 0.1
+_LONGER, _MIN_SHARE = 1.5, 0.35
 
 
 class Rehearsal(NamedTuple):
@@ -39,10 +43,19 @@ def rehearse(config: FitConfig, task: Task, context: FitContext, splitter: Split
     trial = replace(config, n_rounds=len(config.learners), shrinkage=0.0, monitor=None)
     callback, worker, _ = run_rounds(trial, task, FitContext(context.seed, context.hardware))
     booster, ensemble = callback.booster, callback.ensemble.to(worker.device)
+    sharpness, adjustments = ensemble.sharpness, task.fit_held_out(booster, ensemble)
     if any(member.group is not None for member in booster.members):
-        splitter.fold(task.train, 0, config.holdout)  # This adds the fold to the record.
+        fold = splitter.fold(task.train, 0, config.holdout)
+        assert task.train.ages is not None
+        n_dates = len(task.train.ages[fold.inputs].unique())
+        sharpness = _cautious(sharpness, n_dates, adjustments["series_loadings"])
     safe_steps = max(member.safe_steps for member in booster.members)
     needed = math.ceil(_LONGER * safe_steps + _MIN_SHARE * config.steps_per_round)
     config = replace(config, holdout=0.0, steps_per_round=min(config.steps_per_round, needed))
-    sharpness = None if task.val else ensemble.sharpness
-    return Rehearsal(config, sharpness, task.fit_held_out(booster, ensemble))
+    return Rehearsal(config, None if task.val else sharpness, adjustments)
+
+
+def _cautious(sharpness: Sharpness, n_dates: int, loadings: Tensor) -> Sharpness:
+    """Shrink the sharpness towards 1 if it rests on few dates of shocks that series share."""
+    shared = float(loadings.square().sum(1).mean())
+    return np.power(sharpness, n_dates / (n_dates + shared * PRIOR_DATES)).tolist()
