@@ -98,7 +98,10 @@ def _chance_drift(drifts: Tensor, dates: Tensor) -> Tensor:
     All the series may share a busy week, so the evidence is in the number of dates, not of rows.
     """
     is_known = ~drifts.isnan()
-    drifts, (_, groups) = winsorise(drifts[is_known]), dates[is_known].unique(return_inverse=True)
+    drifts, (_, groups) = (
+        winsorise(drifts[is_known], _MAX_WILD_SHARE),
+        dates[is_known].unique(return_inverse=True),
+    )
     by_date = groups.bincount(drifts - drifts.mean()) / len(drifts)
     if len(by_date) < 3:
         return drifts.mean()
@@ -109,11 +112,12 @@ def _fit_power(
     target: Steps, points: Tensor, scaling: Scaling, truth: Tensor, sizes: Tensor
 ) -> float:
     """Return the tilt that removes as much of the windows' bias as is beyond chance."""
+    wild_share = max(_MAX_WILD_SHARE, 3 * truth.shape[1] / len(truth))
 
     def errors(power: float) -> Tensor:
         """Return each window's total error `[windows]`."""
         forecast = target.distribution(target.tilt(points, scaling, power), scaling)
-        return winsorise((forecast.mean - truth).nansum(1) / sizes, _MAX_WILD_SHARE)
+        return winsorise((forecast.mean - truth).nansum(1) / sizes, wild_share)
 
     untilted = errors(0)
     kept_bias = chance_part(untilted.mean(), untilted.std(correction=0) / len(untilted) ** 0.5)

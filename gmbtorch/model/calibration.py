@@ -35,6 +35,7 @@ def sharpen(target: Target, points: Tensor, sharpness: Sharpness) -> Tensor:
 
 def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) -> float:
     """Return the sharpness at which `points` `[n, d]` fit `y` best, under the `weights` `[n]`."""
+    weights = weights * ~target.is_out_of_reach(y)
     if not (target.is_density and weights.any() and points.isfinite().all()):
         return 1.0
     truth, weights = target.encode(y).double(), weights / weights.sum()

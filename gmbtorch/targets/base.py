@@ -145,6 +145,10 @@ class Target(nn.Module, ABC):
         """Return the proper score `[...]` of densities `[..., d]` that calibration minimises."""
         return -(truth * points.log()).sum(-1)
 
+    def is_out_of_reach(self, y: Tensor) -> Tensor:
+        """Return which rows `[n]` are so far out that they say nothing about how wide to be."""
+        return y.new_zeros(len(y), dtype=torch.bool)
+
     def selection_score(self, points: Tensor, y: Tensor) -> Tensor:
         """Return the score `[n]` that pilots and early stopping compare."""
         return self.score(self.scores[0], points, y)

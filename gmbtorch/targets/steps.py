@@ -87,6 +87,9 @@ class Steps(Ordered):
         between = body.sum(-1, keepdim=True)
         return torch.cat([lower, between * super().sharpen(body / between, sharpness), upper], -1)
 
+    def is_out_of_reach(self, y: Tensor) -> Tensor:
+        return y.isfinite() & (y.abs() > _FARTHEST_BIN)
+
     def encode(self, y: Tensor) -> Tensor:
         index = 1 + self.body.bins.to(y.device).locate(y)
         return one_hot(index.where(y > -math.inf, 0).where(y < math.inf, self.d - 1), self.d)

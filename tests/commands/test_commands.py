@@ -36,7 +36,7 @@ def test_every_recipe_trains_by_name_with_overrides(recipe, capsys):
 
 
 def test_train_then_predict(shop):
-    run(train, f"--data shop.csv --target y --drop id --out run {BRIEFLY}")
+    run(train, f"--data shop.csv --target y --drop id --split random --out run {BRIEFLY}")
     files = {file.name for file in Path("run").iterdir()}
     assert files == {"model.safetensors", "config.yaml", "history.csv", "scores.csv", "report.html"}
     run(predict, "--model run --data shop.csv --out forecast.csv --keep id")

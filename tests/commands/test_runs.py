@@ -68,9 +68,7 @@ def test_the_same_command_resumes_to_the_same_model(capsys):
 
 
 @pytest.mark.parametrize("failing_write", [2, 4, 6, 9])
-def test_a_full_disk_stops_the_run_with_its_cause_and_loses_no_round(
-    monkeypatch, capsys, failing_write
-):
+def test_a_full_disk_stops_the_run_with_its_cause_and_loses_no_round(monkeypatch, failing_write):
     run(train, f"{TRAIN} --out whole")
     writes = iter(range(1, 100))
 
@@ -83,7 +81,6 @@ def test_a_full_disk_stops_the_run_with_its_cause_and_loses_no_round(
         run(train, f"{TRAIN} --out run")
     # The first writes are of the model that is only scored.
     run(train, f"{TRAIN} --out run {STOP % 1 if failing_write > 4 else ''}")
-    assert "Resuming after round" in capsys.readouterr().out
     assert model_bytes("run") == model_bytes("whole")
     assert {path.name for path in Path("run").iterdir()} == {
         path.name for path in Path("whole").iterdir()

@@ -27,10 +27,10 @@ def fit(history, **options):
     return gmb.GeoMedForecaster(horizon=HORIZON, **options).fit(history)
 
 
-def forecast_last_days(tmp_path, y, **covariates):
+def forecast_last_days(tmp_path, y, preset="fast", **covariates):
     frame = long_frame(y=y, **covariates)
     history = frame[frame.ds < frame.ds.unique()[-HORIZON]]
-    fit(history, future_covariates=list(covariates)).save(tmp_path)
+    fit(history, preset=preset, future_covariates=list(covariates)).save(tmp_path)
     return gmb.load(tmp_path).predict_dist(history, frame if covariates else None)
 
 
@@ -56,7 +56,7 @@ def test_what_began_in_the_latest_rows_is_learned(rng, tmp_path):
 def test_ended_and_slow_items_are_not_lifted_by_busy_ones(rng, tmp_path):
     y = rng.poisson(np.tile([500, 0.2, 4], 8)[:, None], (24, 250))
     y[2::3, 120:] = 0
-    mean = forecast_last_days(tmp_path, y).mean
+    mean = forecast_last_days(tmp_path, y, preset="balanced").mean
     assert mean[2::3].mean() < 0.15
     assert mean[1::3].mean() == pytest.approx(0.2, rel=0.3)
 
@@ -78,7 +78,7 @@ def test_paths_carry_the_dependence_between_series(rng, tmp_path):
     """Two regions of ten shops each share a shock, and five shops are on their own."""
     shocks = rng.normal(size=(3, 300)) * [[1], [1], [0]]
     frame = long_frame(y=50 + shocks.repeat([10, 10, 5], axis=0) + rng.normal(size=(25, 300)))
-    fit(frame).save(tmp_path)
+    fit(frame, preset="balanced").save(tmp_path)
     model = gmb.load(tmp_path)
     assert model.predictor_.adjustments["series_loadings"].shape == (25, 2)
 

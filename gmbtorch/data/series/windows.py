@@ -122,6 +122,7 @@ class Windowing:
         if self.effects:
             offset, factor = self.effects(future)
             plain = (past - offset[:, : self.context]) / factor[:, : self.context]
+        plain = mask_outliers(plain)
         own, anchor, scale = self._standardise(plain, latest_size)
         volatility = scale / (scale + row_mean(plain.abs()))
         if self.effects:
@@ -165,7 +166,6 @@ class Windowing:
 
         `latest_size` `[batch, 1]` is that of each series' last non-zero value, however long ago.
         """
-        past = mask_outliers(past)
         # Differences from a value of the window keep their precision in float32.
         base = latest_known(past, dim=1)
         size = past.abs().nan_to_num(0).amax(1, keepdim=True)
