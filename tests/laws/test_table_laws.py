@@ -92,7 +92,9 @@ def test_counts_that_rise_beyond_the_range_stay_counts(rng):
     y = rng.binomial(12, 0.06 * x[:, 0])
     law = fit(x, y).predict_dist([[12.0]])
     assert law.mean.item() == pytest.approx(12 * 0.06 * 12, abs=0.7)
-    assert law.point_mass(np.arange(13)[:, None]).sum() == pytest.approx(law.cdf(12), abs=0.01)
+    assert law.point_mass(np.arange(13)[:, None]).sum() == pytest.approx(
+        law.cdf(12).item(), abs=0.01
+    )
 
 
 def test_ratings_never_leave_their_scale(rng):
