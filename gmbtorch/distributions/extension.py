@@ -26,7 +26,7 @@ def extend_bins(bins: Bins) -> Bins:
         reach = _REACH * max(span, scale)
         first_width = max(scale / 4, reach / 20_000)
         count = math.ceil(math.log1p(reach / first_width * (_GROWTH - 1)) / math.log(_GROWTH))
-        depths = (first_width * _GROWTH ** torch.arange(count).to(edges)).cumsum(0)
+        depths = (first_width * _GROWTH ** torch.arange(count, device="cpu").double()).cumsum(0)
         depths = depths[depths < (bound - start).abs() - first_width / 2]
         added.append(start + direction * depths)
         tail_scales.append(scale + float(depths[-1]) / 4 if len(depths) else scale)
@@ -58,7 +58,7 @@ def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, usual: Ten
         usual: `[K]`, the bins' probabilities over all rows. They show whether values are whole, and
             so are rounded up or down at random, and whether they pile up at a floor or a cap.
     """
-    bins, nodes = forecast.bins, torch.arange(_NODES).to(shift)
+    bins, nodes = forecast.bins, torch.arange(_NODES, device=shift.device).double()
     amounts = shift + spread * torch.special.ndtri((nodes[:, None] + 0.5) / _NODES)
     is_whole, (floor, cap) = _is_whole(bins, usual), _floor_and_cap(bins, usual)
     dithers = ((nodes + 0.5) * _GOLDEN_RATIO).frac()

@@ -101,7 +101,7 @@ class Predictor:
             return None
         return kind(*(self.adjustments[name] for name in kind._fields))
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _points(self, chunk: Chunk) -> Tensor:
         points = self._mix(chunk.x, chunk.unknown)
         if chunk.scaling and (corrections := self._group(WindowCorrections)):
