@@ -1,7 +1,12 @@
 """A simulated GPU: real numbers on the CPU, under CUDA's rule that devices are never mixed.
 
-It says nothing about kernels, memory or speed.
+It also counts the host syncs: the places where a GPU would make Python wait for it. It says nothing
+about kernels, memory or speed.
 """
+
+import sys
+from collections import Counter
+from contextlib import contextmanager
 
 import lightning
 import torch
@@ -17,6 +22,59 @@ DEVICE = "sim:0"
 # These may take CPU tensors beside one on the device.
 _MAY_MIX = {"_to_copy", "copy_", "_has_compatible_shallow_copy_type"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+# Python needs the value, or the result's size, of these.
+_SYNCING = {
+    "_linalg_check_errors",
+    "_linalg_eigh",
+    "_local_scalar_dense",
+    "_unique2",
+    "bincount",
+    "equal",
+    "is_nonzero",
+    "item",
+    "masked_select",
+    "nonzero",
+    "unique_consecutive",
+}
+_sync_counters = []
+
+
+@contextmanager
+def counting_syncs():
+    """Yield a `Counter` of the host syncs within the block, by the package's line that made them.
+
+    A key looks like "model/predictor.py:120". It is "elsewhere" if no line of the package did.
+    """
+    _sync_counters.append(syncs := Counter())
+    try:
+        yield syncs
+    finally:
+        _sync_counters.pop()
+
+
+def _count_sync():
+    frame = sys._getframe()
+    while frame and not frame.f_globals.get("__name__", "").startswith("gmbtorch."):
+        frame = frame.f_back
+    line = "elsewhere"
+    if frame:
+        line = f"{frame.f_code.co_filename.rpartition('gmbtorch/')[2]}:{frame.f_lineno}"
+    for syncs in _sync_counters:
+        syncs[line] += 1
+
+
+def _is_sync(name, args, kwargs):
+    """Whether this operation, which involves the device, waits for it."""
+    if name == "_to_copy":
+        wanted = kwargs.get("device") or args[0].device
+        return _is_device(wanted) != _is_device(args[0].device) and not kwargs.get("non_blocking")
+    if name == "copy_":
+        is_non_blocking = args[2] if len(args) > 2 else kwargs.get("non_blocking")
+        return _is_device(args[0].device) != _is_device(args[1].device) and not is_non_blocking
+    if name in _INDEXING:
+        indices = [index for index in args[1] if index is not None]
+        return any(i.dtype == torch.bool or not isinstance(i, DeviceTensor) for i in indices)
+    return name in _SYNCING
 
 
 class DeviceTensor(torch.Tensor):
@@ -53,6 +111,7 @@ class DeviceTensor(torch.Tensor):
         super().__setitem__(_lists_as_tensors(index), value)
 
     def tolist(self):
+        _count_sync()
         return self.on_cpu.tolist()
 
     def new_tensor(self, data):
@@ -81,6 +140,8 @@ def _dispatch(operation, args, kwargs):
             is_data = tensor.ndim or (is_mutable and tensor is args[0])
             if is_data and not isinstance(tensor, DeviceTensor):
                 raise RuntimeError(f"{name} expected all tensors on the same device")
+    if _is_sync(name, args, kwargs):
+        _count_sync()
 
     plain_args, plain_kwargs = tree_map(lambda t: getattr(t, "on_cpu", t), (args, kwargs))
     result = operation(*plain_args, **plain_kwargs | ({} if wanted is None else {"device": "cpu"}))
