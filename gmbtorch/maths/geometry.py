@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from gmbtorch.maths import divergences, quantile_medians, weiszfeld
+from gmbtorch.maths import divergences, hellinger, quantile_medians, weiszfeld
 
 Divergence = Callable[[Tensor, Tensor], Tensor]
 
@@ -61,7 +62,7 @@ def _squared(divergence: Divergence) -> Divergence:
 
 def _vote_shares(points: Tensor, votes: Tensor) -> Tensor:
     """Return each class's share of the vote `[n, d]`. A member votes for its most likely class."""
-    shares = votes.new_zeros(len(points), points.shape[-1])
+    shares = torch.zeros_like(points[:, 0], dtype=votes.dtype)
     return shares.scatter_add_(1, points.argmax(-1), votes)
 
 
@@ -70,17 +71,17 @@ GEOMETRIES = {
     "hellinger": Geometry(
         divergences.hellinger,
         _kl_over(2),
-        weiszfeld.hellinger_median,
+        hellinger.hellinger_median,
         metric="hellinger",
-        residual=weiszfeld.hellinger_residual,
+        residual=hellinger.hellinger_residual,
     ),
     "tv": Geometry(divergences.tv, _kl_over(2), quantile_medians.tv_median, metric="tv"),
     "kl": Geometry(
         divergences.sqrt_kl,
         divergences.kl,
-        weiszfeld.hellinger_median,
+        hellinger.hellinger_median,
         metric="hellinger",
-        residual=weiszfeld.hellinger_residual,
+        residual=hellinger.hellinger_residual,
         floor_mass=1e-4,
     ),
     # On a misclassified row the true class has probability at most 1/2, so KL is at least log 2.

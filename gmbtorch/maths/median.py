@@ -1,5 +1,6 @@
 """Batched weighted geometric medians. This module checks the input and solves it in chunks."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, overload
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import get_geometry
+from gmbtorch.utils.threads import map_in_threads
 
 # A CPU is fastest when a chunk's temporaries fit in cache, and a GPU when it launches few kernels.
 _CPU_CHUNK_ELEMENTS = 2**20
@@ -74,14 +76,22 @@ def geometric_median(
         # Otherwise half the time goes on page faults.
         points.new_empty(_LARGEST_HEAP_BLOCK, dtype=torch.uint8)
     working_dtype = torch.promote_types(points.dtype, torch.float32)
-    with torch.inference_mode(), torch.autocast(points.device.type, enabled=False):
-        for start in range(0, len(points), chunk_rows):
-            rows = slice(start, start + chunk_rows)
-            _check_points(points[rows], solver.on_simplex)
+
+    def solve(start: int) -> None:
+        rows = slice(start, start + chunk_rows)
+        with torch.inference_mode(), torch.autocast(points.device.type, enabled=False):
+            _check(points[rows], votes[rows], solver.on_simplex)
             chunk = points[rows].to(working_dtype).contiguous()
             median[rows] = solver.median(chunk, votes[rows])
             if return_residual and solver.residual:
                 residual[rows] = solver.residual(chunk, votes[rows], median[rows])
+
+    starts = range(0, len(points), chunk_rows)
+    if points.is_cpu:
+        map_in_threads(solve, starts)
+    else:
+        for start in starts:
+            solve(start)
     median = median.view(*batch, d)
     return (median, residual.view(batch)) if return_residual else median
 
@@ -110,7 +120,7 @@ class GeometricMedian(nn.Module):
 
 
 def _votes(weights: Weights, points: Tensor) -> Tensor:
-    """Check the weights, and return them in float64, normalised and broadcast to `[..., T]`."""
+    """Return the weights in float64, normalised and broadcast to `[..., T]`."""
     shape = points.shape[:-1]
     if weights is None:
         weights = [1.0] * shape[-1]
@@ -119,20 +129,21 @@ def _votes(weights: Weights, points: Tensor) -> Tensor:
     fits = votes.ndim <= len(shape) and all(given in (1, full) for given, full in sizes)
     if votes.shape[-1:] != shape[-1:] or not fits:
         raise ValueError(f"weights must be [{shape[-1]}] or {list(shape)}, got {list(votes.shape)}")
-    total = votes.sum(-1, keepdim=True)
-    if not ((votes >= 0) & (total > 0) & total.isfinite()).all():
+    # Dividing by the total's size keeps a negative weight negative, for `_check` to find.
+    return (votes / votes.sum(-1, keepdim=True).abs()).expand(shape)
+
+
+def _check(points: Tensor, votes: Tensor, on_simplex: bool) -> None:
+    """Raise unless the points and votes are valid. A GPU is asked only once."""
+    sums = points.sum(-1) if on_simplex else votes
+    figures = *points.aminmax(), (sums - 1).abs().amax(), votes.amin(), votes.sum(-1).amin()
+    least, greatest, sum_error, least_vote, least_total = torch.stack(figures).tolist()
+    if not (least_vote >= 0 and least_total > 0):
         raise ValueError("weights must be finite, non-negative and not all zero")
-    return (votes / total).expand(shape)
-
-
-def _check_points(points: Tensor, on_simplex: bool) -> None:
-    least, greatest = points.aminmax()
-    if not (least.isfinite() & greatest.isfinite()):
+    if not (math.isfinite(least) and math.isfinite(greatest)):
         raise ValueError("points must be finite, but some are NaN or infinite")
-    if on_simplex:
-        sum_error = (points.sum(-1) - 1).abs().max()
-        if least < 0 or sum_error > max(1e-3, 4 * torch.finfo(points.dtype).eps):
-            raise ValueError(
-                "points must be non-negative and sum to 1 in this geometry, but the least "
-                f"entry is {least:.3g} and a sum is off by {sum_error:.3g}"
-            )
+    if on_simplex and (least < 0 or sum_error > max(1e-3, 4 * torch.finfo(points.dtype).eps)):
+        raise ValueError(
+            "points must be non-negative and sum to 1 in this geometry, but the least "
+            f"entry is {least:.3g} and a sum is off by {sum_error:.3g}"
+        )

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gmbtorch.maths.iteration import can_branch
 from gmbtorch.maths.steps import VOTE_TIE
 
 _MIN_BUCKETS = 64
+_MIN_NARROWED_LEVELS = 4096  # Fewer are sorted sooner than they are narrowed down.
 
 
 def l1_median(points: Tensor, votes: Tensor) -> Tensor:
@@ -14,7 +16,7 @@ def l1_median(points: Tensor, votes: Tensor) -> Tensor:
 
     Points `[n, T, d]` and float64 votes `[n, T]` that sum to 1 give `[n, d]`.
     """
-    lower, upper = _box(*_in_order(points, votes), votes.new_full((len(votes), 1), 0.5))
+    lower, upper = _box(*_in_order(points, votes), torch.full_like(votes[:, :1], 0.5))
     return lower.lerp(upper, 0.5)
 
 
@@ -26,8 +28,7 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
     values, vote_through = _in_order(points, votes)
     # As the level rises from 0, the sum of the quantiles starts at the sum of the minima and jumps
     # at each cumulative vote. The median is at the level where this sum reaches 1.
-    jumps, flat = torch.empty_like(values), values.flatten()
-    torch.sub(flat[1:], flat[:-1], out=jumps.view(-1)[:-1])
+    jumps = values.flatten(1).roll(-1, dims=1).view_as(values).sub_(values)
     jumps[..., -1] = 0
     needed = 1 - values[..., 0].sum(-1, keepdim=True)
     level = _crossing(vote_through.flatten(1), jumps.flatten(1), needed)
@@ -41,7 +42,7 @@ def tv_median(points: Tensor, votes: Tensor) -> Tensor:
 def _in_order(points: Tensor, votes: Tensor) -> tuple[Tensor, Tensor]:
     """Return each coordinate's sorted values and cumulative votes, both `[n, d, T]` in float64."""
     n, members, d = points.shape
-    if points.is_cpu and points.dtype == torch.float32:
+    if can_branch(points) and points.dtype == torch.float32:
         # NumPy's sort is many times faster than an argsort in NumPy or torch. So each value carries
         # its member's index in the 29 low bits, which are zero after a cast from float32.
         values = points.new_empty(n, d, members, dtype=torch.float64).copy_(points.mT)
@@ -65,22 +66,28 @@ def _box(values: Tensor, vote_through: Tensor, level: Tensor) -> tuple[Tensor, T
 def _crossing(levels: Tensor, jumps: Tensor, needed: Tensor) -> Tensor:
     """Return the lowest level at which the cumulative sum of `jumps` reaches `needed` `[n, 1]`.
 
-    `levels` and `jumps` are `[n, m]` and unsorted. Each pass uses a histogram to find the bucket
-    that holds the answer, and the next pass searches only that bucket.
+    `levels`, which lie in [0, 1], and `jumps` are `[n, m]` and unsorted.
     """
-    while True:
-        low, high = levels.amin(1, keepdim=True), levels.amax(1, keepdim=True)
-        if (high - low <= VOTE_TIE / 2).all():
-            return high
-        n_buckets = max(_MIN_BUCKETS, levels.shape[1] // 8)
-        buckets = (levels - low).mul_((n_buckets - 1) / (high - low).clamp_min(VOTE_TIE / 2)).long()
-        through = jumps.new_zeros(len(jumps), n_buckets).scatter_add_(1, buckets, jumps).cumsum_(1)
-        chosen = torch.searchsorted(through, needed.minimum(through[:, -1:]))
-        needed = needed - pad(through, (1, 0)).gather(1, chosen)
+    if can_branch(levels) and levels.numel() >= _MIN_NARROWED_LEVELS:
+        levels, jumps, needed = _narrow_down(levels, jumps, needed)
+    levels, order = levels.sort(1)
+    through = jumps.gather(1, order).cumsum(1)
+    return levels.gather(1, torch.searchsorted(through, needed.minimum(through[:, -1:])))
 
-        # Rows keep different numbers of levels. Pad short rows with their last level and no jump.
-        rows, columns = (buckets == chosen).nonzero(as_tuple=True)
-        counts = rows.bincount()[:, None]
-        places = torch.arange(int(counts.max()), device=rows.device)
-        kept = columns.take(counts.cumsum(0) - counts + places.minimum(counts - 1))
-        levels, jumps = levels.gather(1, kept), jumps.gather(1, kept) * (places < counts)
+
+def _narrow_down(levels: Tensor, jumps: Tensor, needed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Keep only the bucket of levels that holds the crossing, since a CPU sorts slowly."""
+    n_buckets = max(_MIN_BUCKETS, levels.shape[1] // 8)
+    buckets = (levels * (n_buckets - 1)).long()
+    through = jumps.new_zeros(len(jumps), n_buckets).scatter_add_(1, buckets, jumps).cumsum_(1)
+    # An empty bucket adds nothing, so it could only be chosen if nothing were needed.
+    chosen = torch.searchsorted(through, needed.minimum(through[:, -1:]))
+    chosen = chosen.maximum(buckets.amin(1, keepdim=True))
+    needed = needed - pad(through, (1, 0)).gather(1, chosen)
+
+    # Rows keep different numbers of levels. Pad short rows with their last level and no jump.
+    rows, columns = (buckets == chosen).nonzero(as_tuple=True)
+    counts = rows.bincount()[:, None]
+    places = torch.arange(int(counts.max()), device="cpu")
+    kept = columns.take(counts.cumsum(0) - counts + places.minimum(counts - 1))
+    return levels.gather(1, kept), jumps.gather(1, kept) * (places < counts), needed

@@ -6,7 +6,7 @@ from support import DEVICES
 
 import gmbtorch as gmb
 from gmbtorch.maths import median as median_module
-from gmbtorch.maths import weiszfeld
+from gmbtorch.maths import hellinger, iteration, weiszfeld
 from gmbtorch.maths.geometry import GEOMETRIES
 
 NAMES = ["hellinger", "tv", "l2", "l1"]
@@ -136,18 +136,18 @@ def test_hellinger_leaves_a_local_minimum():
 
 def test_only_hard_rows_are_restarted_and_the_easy_ones_lose_nothing(monkeypatch):
     easy, hard = draw(0, 100, d=8, concentration=20), draw(0, 300, 4, 3, concentration=0.3)
-    shares, restart = [], weiszfeld._restart
+    shares, restart = [], hellinger._restart
 
-    def spy(points, votes, centre, hard, move):
+    def spy(step, squares, table, votes, hard):
         shares.append(hard.double().mean())
-        return restart(points, votes, centre, hard, move)
+        return restart(step, squares, table, votes, hard)
 
-    monkeypatch.setattr(weiszfeld, "_restart", spy)
+    monkeypatch.setattr(hellinger, "_restart", spy)
     gmb.geometric_median(*easy)
     screened = objective(*hard, gmb.geometric_median(*hard), "hellinger")
     assert shares[0] == 0
     assert 0 < shares[1] < 1
-    monkeypatch.setattr(weiszfeld, "_is_global_on_sphere", lambda r, *_: torch.zeros(len(r)) > 0)
+    monkeypatch.setattr(hellinger, "_is_global", lambda r, *_: torch.zeros(len(r)) > 0)
     torch.testing.assert_close(screened, objective(*hard, gmb.geometric_median(*hard), "hellinger"))
 
 
@@ -155,7 +155,8 @@ def test_only_hard_rows_are_restarted_and_the_easy_ones_lose_nothing(monkeypatch
 def test_residual_tells_whether_the_solver_converged(geometry, monkeypatch):
     points, weights = draw(0, d=8, concentration=5)
     assert gmb.geometric_median(points, weights, geometry, return_residual=True)[1].max() < 1e-8
-    monkeypatch.setattr(weiszfeld, "_MAX_STEPS", 0)
+    monkeypatch.setattr(iteration, "_MAX_STEPS", 0)
+    monkeypatch.setattr(hellinger, "_restart", lambda step, squares, *_: squares)
     monkeypatch.setattr(weiszfeld, "_restart", lambda points, votes, centre, *_: centre)
     assert gmb.geometric_median(points, weights, geometry, return_residual=True)[1].min() > 1e-3
 
@@ -205,13 +206,34 @@ def test_bad_input_names_its_cause(points, weights, geometry, cause):
 
 @pytest.mark.parametrize("d", [2, 3])
 def test_distances_between_many_members_take_no_more_memory_than_the_points(monkeypatch, d):
-    sizes, cdist = [], torch.cdist
+    sizes, objectives = [], hellinger._objectives
 
-    def measured(*arguments, **options):
-        sizes.append((distances := cdist(*arguments, **options)).numel())
-        return distances
+    def measured(squares, votes):
+        sizes.append(squares.numel())
+        return objectives(squares, votes)
 
-    monkeypatch.setattr(torch, "cdist", measured)
-    points = (10 * torch.randn(20, 60, d)).softmax(-1)
+    monkeypatch.setattr(hellinger, "_objectives", measured)
+    points = (10 * torch.randn(40, 60, d)).softmax(-1)
     gmb.geometric_median(points, geometry="hellinger")
     assert 0 < max(sizes) <= points.numel()
+
+
+@pytest.mark.parametrize("spread", [1e-5, 1e-3, 0.1, 3])
+@pytest.mark.parametrize(("members", "d"), [(5, 130), (4, 3), (40, 6)])
+def test_float32_hellinger_is_as_good_as_many_plain_weiszfeld_steps(members, d, spread):
+    points = (3 * torch.randn(30, 1, d) + spread * torch.randn(30, members, d)).softmax(-1)
+    weights, roots = torch.rand(members).double() + 0.2, points.double().sqrt()
+    centre = roots.mean(1)
+    for _ in range(1000):
+        springs = weights / (roots - centre[:, None]).norm(dim=-1).clamp_min(1e-12)
+        centre = torch.nn.functional.normalize((springs[..., None] * roots).sum(1), dim=-1)
+    ours = gmb.geometric_median(points, weights).double()
+    found, best = (objective(points.double(), weights, m, "hellinger") for m in (ours, centre**2))
+    assert (found <= best + 2e-7).all()
+
+
+@pytest.mark.parametrize("geometry", ["hellinger", "tv"])
+def test_a_row_alone_gets_the_median_that_it_gets_in_a_batch(geometry):
+    points, weights = draw(0, 200, 7, 30)
+    alone = [gmb.geometric_median(p, w, geometry) for p, w in zip(points, weights, strict=True)]
+    torch.testing.assert_close(torch.stack(alone), gmb.geometric_median(points, weights, geometry))
