@@ -12,7 +12,6 @@ class Lines(NamedTuple):
     """For each of m rows beyond the training range, a line that leads from it into that range.
 
     Attributes:
-        rows: `[m]`, the rows' numbers in their chunk.
         x: `[m, 1 + knots, features]`: the input that the forecast starts from, and then the
             inputs along the line.
         start: `[m]`, where the first lies. It is at the edge, except that a date keeps its season.
@@ -22,7 +21,6 @@ class Lines(NamedTuple):
         walks: `[m]`, the deviation by which the level of an outcome may have wandered by then.
     """
 
-    rows: Tensor
     x: Tensor
     start: Tensor
     positions: Tensor
@@ -38,12 +36,14 @@ class Chunk(NamedTuple):
         x: `[n, ...]`.
         scaling: For series, each window's anchor and scale.
         unknown: For tables, a mask `[n, features]` of any features whose value is unknown.
-        lines: For tables, the lines of any rows beyond the training range.
+        beyond: For tables, the numbers `[m]` of any rows beyond the training range.
+        lines: The lines of those rows.
     """
 
     x: Tensor
     scaling: Scaling | None = None
     unknown: Tensor | None = None
+    beyond: Tensor | None = None
     lines: Lines | None = None
 
 

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from gmbtorch.utils.devices import upload
+
 
 class PredictiveDistribution(Distribution, ABC):
     """A batch of distributions on the real line.
@@ -39,16 +41,21 @@ class PredictiveDistribution(Distribution, ABC):
         return self.quantiles([(1 - coverage) / 2, (1 + coverage) / 2])
 
     def _tensor(self, value: Any) -> Tensor:
-        if isinstance(value, Tensor):
-            return value.to(self._device, torch.float64)
-        return torch.tensor(np.asarray(value, dtype=np.float64), device=self._device)
+        if not isinstance(value, Tensor):
+            value = torch.from_numpy(np.array(value, dtype=np.float64))
+        return upload(value, self._device).double()
 
     def _broadcast(self, value: Any) -> Tensor:
         tensor = self._tensor(value)
         return tensor.expand(np.broadcast_shapes(tensor.shape, self.batch_shape))
 
     def _levels(self, value: Any) -> Tensor:
-        levels = self._tensor(value)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise ValueError(f"levels must be between 0 and 1, got {value}")
-        return self._broadcast(levels)
+        check_levels(value)
+        return self._broadcast(value)
+
+
+def check_levels(value: Any) -> None:
+    """Raise unless every level is in [0, 1]. Levels are checked where they are, to spare a GPU."""
+    levels = value if isinstance(value, Tensor) else np.asarray(value, dtype=np.float64)
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"levels must be between 0 and 1, got {value}")

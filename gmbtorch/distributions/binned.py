@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.nn.functional import pad
 
-from gmbtorch.distributions.base import PredictiveDistribution
+from gmbtorch.distributions.base import PredictiveDistribution, check_levels
 from gmbtorch.distributions.bins import Bins
 
 
@@ -31,9 +31,9 @@ class BinnedDistribution(PredictiveDistribution):
     def __init__(self, probs: Tensor, bins: Bins) -> None:
         if probs.shape[-1:] != (len(bins),):
             raise ValueError(f"probs must be [..., {len(bins)}], got {list(probs.shape)}")
-        cumulative = pad(probs.cumsum(-1, dtype=torch.float64), (1, 0))
-        total = cumulative[..., -1:]
-        self.probs, self._cumulative = probs / total, cumulative / total
+        through = probs.cumsum(-1, dtype=torch.float64)
+        self.probs = probs / through[..., -1:]
+        self._through = through / through[..., -1:]  # The probability up to the end of each bin.
         self.bins = bins.to(probs.device)
         super().__init__(probs.shape[:-1], probs.device)
 
@@ -69,7 +69,7 @@ class BinnedDistribution(PredictiveDistribution):
     def cdf(self, value: Any) -> Tensor:
         """Return `P(Y <= value)`."""
         value, index = self._locate(value)
-        below, through = _take(self._cumulative, index), _take(self._cumulative, index + 1)
+        below, through = _take(self._below(), index), _take(self._through, index)
         return below.lerp(through, self.bins.within.at(index).cdf(value))
 
     def point_mass(self, value: Any) -> Tensor:
@@ -84,14 +84,13 @@ class BinnedDistribution(PredictiveDistribution):
         # searchsorted wants the batch first, and each row's levels last.
         n_sample_axes = level.ndim - len(self.batch_shape)
         samples, batch = level.shape[:n_sample_axes], level.shape[n_sample_axes:]
-        by_row = level.reshape(samples.numel(), *batch).movedim(0, -1).contiguous()
-        through = self._cumulative[..., 1:].expand(*batch, -1).contiguous()
-        index = torch.searchsorted(through, by_row).movedim(-1, 0).reshape(level.shape)
+        by_row = level.reshape(samples.numel(), *batch).movedim(0, -1)
+        return self._quantiles_by_row(by_row).movedim(-1, 0).reshape(level.shape)
 
-        below = _take(self._cumulative, index)
-        share = ((level - below) / (_take(self._cumulative, index + 1) - below)).nan_to_num(0)
-        quantile = self.bins.within.at(index).icdf(share)
-        return quantile.clamp(self.bins.edges[index], self.bins.edges[index + 1])
+    def quantiles(self, levels: Any) -> Tensor:
+        """Return each row's quantiles `[..., Q]` at `levels` `[Q]`."""
+        check_levels(levels)
+        return self._quantiles_by_row(self._tensor(levels).view(-1).expand(*self.batch_shape, -1))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
@@ -106,9 +105,22 @@ class BinnedDistribution(PredictiveDistribution):
         own_bin = within.at(index).mean_distance(value)
         distances = offsets.abs().scatter(-1, index[..., None], own_bin[..., None])
         # Draws from two bins differ, on average, by the difference of the bins' means.
-        below_less_above = self._cumulative[..., :-1] + self._cumulative[..., 1:] - 1
+        below_less_above = self._below() + self._through - 1
         half_spread = offsets * below_less_above + probs * within.mean_difference() / 2
         return (probs * (distances - half_spread)).sum(-1)
+
+    def _quantiles_by_row(self, levels: Tensor) -> Tensor:
+        """Return the quantiles `[..., Q]` at each row's own `levels` `[..., Q]`."""
+        through = self._through.expand(*levels.shape[:-1], -1).contiguous()
+        index = torch.searchsorted(through, levels.contiguous())
+        below = through.gather(-1, (index - 1).clamp_min(0)).where(index > 0, 0)
+        share = ((levels - below) / (through.gather(-1, index) - below)).nan_to_num(0)
+        quantile = self.bins.within.at(index).icdf(share)
+        return quantile.clamp(self.bins.edges[index], self.bins.edges[index + 1])
+
+    def _below(self) -> Tensor:
+        """Return the probability `[..., K]` below each bin."""
+        return pad(self._through[..., :-1], (1, 0))
 
     def _origin(self) -> Tensor:
         """Return a value near each row's mode. Subtracting it first avoids rounding errors."""

@@ -1,5 +1,6 @@
 """Bins on the real line, and the distribution of a value within each bin."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+from gmbtorch.utils.devices import upload
 
 # An unbounded tail's probability decays like x^-4. That is slow enough for an outlier to keep a
 # usable log density, and fast enough for a finite variance.
@@ -116,6 +119,9 @@ class Bins:
                 if end == 0:
                     anchor[0], direction[0] = edges[1], -1
         self.within = BinDistributions(anchor, direction, scale, shape)
+        # A bin ends just below its upper edge, unless it is a point mass on that edge.
+        inner = edges[1:-1]
+        self._ends = inner.where(self.is_atom[:-1], inner.nextafter(inner.new_tensor(-math.inf)))
         self._copies: dict[torch.device, Bins] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,16 +140,15 @@ class Bins:
         """Return these bins on `device`."""
         if device == self.edges.device:
             return self
-        if device not in self._copies:  # Copies are cached, since making one synchronises a GPU.
-            self._copies[device] = Bins(self.edges, self.tail_scales, device)
+        if device not in self._copies:
+            moved = self._copies[device] = copy.copy(self)
+            moved.edges, moved._ends = upload(self.edges, device), upload(self._ends, device)
+            moved.within = BinDistributions(*(upload(field, device) for field in self.within))
         return self._copies[device]
 
     def masses(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the probabilities `[n, K]` under a `cdf` that maps values `[m]` to `[n, m]`."""
-        edges = self.edges[1:-1]
-        # A bin ends just below its upper edge, unless it is a point mass on that edge.
-        ends = edges.where(self.is_atom[:-1], edges.nextafter(edges.new_tensor(-math.inf)))
-        masses = pad(pad(cdf(ends), (1, 0)), (0, 1), value=1).diff().clamp_min(0)
+        masses = pad(pad(cdf(self._ends), (1, 0)), (0, 1), value=1).diff().clamp_min(0)
         return masses / masses.sum(-1, keepdim=True)
 
     def covers(self, values: Tensor) -> Tensor:

@@ -1,18 +1,45 @@
 """Move binned distributions beyond the range of their bins, on bins that reach further."""
 
 import math
+from statistics import NormalDist
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.bins import Bins
+from gmbtorch.utils.devices import constant
 
 _GROWTH = 1.13  # Each added bin is this much wider than the one before.
 _REACH = 20  # In multiples of the range of the bins.
 _NODES = 32
 _MIN_PILE, _MAX_BEYOND_PILE = 0.01, 0.001  # Shares of the rows.
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+# Equally likely values of a standard normal amount, and an evenly spread fraction for each.
+_NORMAL_NODES = [NormalDist().inv_cdf((node + 0.5) / _NODES) for node in range(_NODES)]
+_DITHERS = [(node + 0.5) * _GOLDEN_RATIO % 1 for node in range(_NODES)]
+
+
+class Support(NamedTuple):
+    """Which values an outcome takes, judged by the training rows.
+
+    Attributes:
+        is_whole: Whether they are whole, and so are rounded up or down at random when they move.
+        has_lower_mass: Whether the lower bound has a point mass, as zero has among sales.
+        floor: The point mass at which they pile up and end, as ratings do; or minus infinity.
+        cap: Likewise at the upper end.
+    """
+
+    is_whole: bool
+    has_lower_mass: bool
+    floor: float
+    cap: float
+
+    @classmethod
+    def of(cls, bins: Bins, usual: Tensor) -> Self:
+        """Read it from `usual` `[K]`, the bins' probabilities over all rows."""
+        return cls(_is_whole(bins, usual), bool(bins.is_atom[0]), *_floor_and_cap(bins, usual))
 
 
 def extend_bins(bins: Bins) -> Bins:
@@ -45,7 +72,7 @@ def refinement(bins: Bins, finer: Bins) -> tuple[Tensor, Tensor]:
     return owners, shares.where(owners.bincount()[owners] > 1, 1)
 
 
-def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, usual: Tensor) -> Tensor:
+def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, support: Support) -> Tensor:
     """Return the probabilities `[n, K]` once a normal amount has been added to each forecast.
 
     Where the lower bound has a point mass, as zero has among sales, that mass stays. The other
@@ -55,29 +82,30 @@ def move(forecast: BinnedDistribution, shift: Tensor, spread: Tensor, usual: Ten
         forecast: The n distributions.
         shift: `[n]`, the mean of the amount.
         spread: `[n]`, its standard deviation.
-        usual: `[K]`, the bins' probabilities over all rows. They show whether values are whole, and
-            so are rounded up or down at random, and whether they pile up at a floor or a cap.
+        support: Which values the result may take.
     """
-    bins, nodes = forecast.bins, torch.arange(_NODES, device=shift.device).double()
-    amounts = shift + spread * torch.special.ndtri((nodes[:, None] + 0.5) / _NODES)
-    is_whole, (floor, cap) = _is_whole(bins, usual), _floor_and_cap(bins, usual)
-    dithers = ((nodes + 0.5) * _GOLDEN_RATIO).frac()
-    lower, height = bins.edges[0], (forecast.mean - bins.edges[0]).clamp_min(1e-300)
-    below, widths = forecast.probs.cumsum(1) - forecast.probs, bins.edges.diff()
+    bins, probs, lower = forecast.bins, forecast.probs, forecast.bins.edges[0]
+    amounts = shift[:, None] + spread[:, None] * constant(_NORMAL_NODES, like=shift)
+    below, starts, widths = probs.cumsum(1) - probs, bins.edges[:-1], bins.edges.diff()
 
     def cdf(values: Tensor) -> Tensor:
-        total = torch.zeros_like(forecast.probs[:, 1:])
-        for amount, dither in zip(amounts, dithers, strict=True):
-            limits = values.floor() + dither if is_whole else values
-            if bins.is_atom[0]:
-                before = lower + (limits - lower) / (1 + amount / height).clamp_min(1e-6)[:, None]
-            else:
-                before = limits - amount[:, None]
-            # All but the two far tails are uniform, and this is much faster than the general CDF.
-            index = torch.searchsorted(bins.edges[1:-1], before, right=True)
-            share = ((before - bins.edges[index]) / widths[index]).nan_to_num_(0).clamp_(0, 1)
-            total += below.gather(1, index).addcmul_(share, forecast.probs.gather(1, index))
-        return (total / _NODES).masked_fill(values < floor, 0).masked_fill(values >= cap, 1)
+        limits = values
+        if support.is_whole:
+            limits = values.floor() + constant(_DITHERS, like=shift)[:, None]
+        # `[n, nodes, values]`: where each limit was before the amount moved it.
+        if support.has_lower_mass:
+            height = (forecast.mean - lower).clamp_min(1e-300)
+            factors = (1 + amounts / height[:, None]).clamp_min(1e-6)
+            before = lower + (limits - lower) / factors[..., None]
+        else:
+            before = limits - amounts[..., None]
+        before = before.flatten(1)
+        # All but the two far tails are uniform, and this is much faster than the general CDF.
+        index = torch.searchsorted(bins.edges[1:-1], before, right=True)
+        share = ((before - starts[index]) / widths[index]).nan_to_num_(0).clamp_(0, 1)
+        by_node = below.gather(1, index).addcmul_(share, probs.gather(1, index))
+        total = by_node.unflatten(1, (_NODES, -1)).mean(1)
+        return total.masked_fill(values < support.floor, 0).masked_fill(values >= support.cap, 1)
 
     return bins.masses(cdf)
 

@@ -153,6 +153,17 @@ class GeoMedEstimator(BoostedEstimator):
             lambda x: self.ensemble_.shift(x, gamma), encoded(self, X)
         ).numpy()
 
+    def export_onnx(self, path: PathLike, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> None:
+        """Write one ONNX file that takes the raw columns, and needs neither torch nor gmbtorch.
+
+        Args:
+            path: The file to write. It is checked against the model first.
+            quantiles: For outcomes, the levels of the output "quantiles".
+        """
+        from gmbtorch.model.table_export import export_table  # Needs the onnx extra.
+
+        export_table(self._predictor, self.encoder_, path, quantiles)
+
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
         """The names of the columns of `X`, if it had names."""
@@ -199,8 +210,8 @@ def read_sample(model: GeoMedEstimator, X: Any, y: Any, weights: Any = None) -> 
 
 def encoded(model: GeoMedEstimator, X: Any) -> Chunks:
     """Return the features of `X` as the fitted model's predictor takes them."""
-    table = _matched(model, X)
-    return table_chunks(table, model.encoder_, model.predictor_.domain)
+    table, predictor = _matched(model, X), model.predictor_
+    return table_chunks(table, model.encoder_, predictor.domain, predictor.chunk_rows)
 
 
 def adjusted_points(model: GeoMedEstimator, X: Any) -> Tensor:

@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from gmbtorch.targets import Target
+from gmbtorch.utils.devices import upload
 
 _BOUNDS = math.log(1 / 4), math.log(2)
 # The sharpness is shrunk towards 1, as if this many more rows had shown that it is 1.
@@ -29,7 +30,8 @@ def sharpen(target: Target, points: Tensor, sharpness: Sharpness) -> Tensor:
     """Return `points` `[n, d]` at this sharpness."""
     if not isinstance(sharpness, list):
         return target.sharpen(points, sharpness)
-    by_step = torch.tensor(sharpness, dtype=torch.float64, device=points.device)[:, None]
+    by_step = torch.tensor(sharpness, dtype=torch.float64, device="cpu")[:, None]
+    by_step = upload(by_step, points.device)
     return target.sharpen(points.unflatten(0, (-1, len(sharpness))), by_step).flatten(0, 1)
 
 

@@ -1,5 +1,6 @@
 """The trained ensemble, as a torch module."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self, cast
@@ -17,11 +18,15 @@ from gmbtorch.members.spec import Learners, LearnerSpec, saved_specs
 from gmbtorch.model.balance import rebalance, tilt_by_size
 from gmbtorch.model.calibration import Sharpness, sharpen
 from gmbtorch.model.storage import write_model
+from gmbtorch.targets import Steps
 from gmbtorch.targets.base import TARGETS, Target
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
 
 _CHUNK_ROWS = 1024
+# On a GPU each median makes Python wait, so it takes as many members' points as memory allows.
+_GPU_MEDIAN_CELLS, _GPU_NETWORK_ROWS = 2**27, 2**14
+_TRIAL_ROWS = 32
 _BALANCING = "size_tilts", "balance"
 
 
@@ -77,9 +82,12 @@ class BoostedEnsemble(nn.Module):
 
         For series, each input gives a row for each step: `[batch * horizon, d]`.
         """
-        chunks = x.split(max(1, _CHUNK_ROWS // self.target.rows_per_input))
-        medians = (self.median(self.member_points(chunk), self.votes) for chunk in chunks)
-        return torch.cat([self.calibrate(median) for median in medians])
+        if torch.compiler.is_exporting():
+            return self._traceable_forward(x)
+        if x.is_cpu:
+            return torch.cat([self._predict(chunk) for chunk in self._split(x, _CHUNK_ROWS)])
+        n_rows = _GPU_MEDIAN_CELLS // (len(self.members) * self.target.d)
+        return torch.cat([self._predict(chunk) for chunk in self._split(x, n_rows)])
 
     def calibrate(self, points: Tensor) -> Tensor:
         """Return `points` `[batch, d]` at the ensemble's `sharpness`, and balanced."""
@@ -138,6 +146,47 @@ class BoostedEnsemble(nn.Module):
         """Write `model.safetensors` into the folder `path`, replacing any that is there."""
         write_model(path, *self.to_saved())
 
+    def export_onnx(
+        self,
+        path: PathLike,
+        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+        example: Tensor | None = None,
+    ) -> None:
+        """Write one ONNX file, which maps the input "x" to the decoded forecasts.
+
+        Args:
+            path: The file to write.
+            quantiles: For outcomes, the levels of the output "quantiles".
+            example: Some inputs, on which the file is checked before it is written. They are needed
+                unless the learners take float32 rows `[batch, in_features]`.
+        """
+        from gmbtorch.serving.ensembles import export_ensemble  # Needs the onnx extra.
+
+        if self.target.kind == Steps.kind:
+            raise ValueError("a model of series cannot be exported, only one of a table")
+        ensemble = self.copy_on_cpu()
+        if example is None:
+            shape = _TRIAL_ROWS, self.learners[0].arguments["in_features"]
+            example = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
+        x = example.detach().cpu()
+        try:
+            for member in ensemble.members:
+                member.probe(x)
+        except ValueError as error:
+            raise ValueError(f"{error}. Pass some of its inputs as `example`") from error
+        export_ensemble(ensemble, ensemble.target, x, path, quantiles, self.description)
+
+    def copy_on_cpu(self) -> Self:
+        """Return a copy on the CPU, whose members keep the same `learners`."""
+        shared = {id(spec): spec for spec in self.learners}
+        return copy.deepcopy(self, shared).cpu()
+
+    @property
+    def description(self) -> str:
+        """How a message names the ensemble."""
+        names = dict.fromkeys(member.spec.name for member in self.members)
+        return f"the ensemble of {' and '.join(names)}"
+
     def to_saved(self) -> tuple[State, dict[str, Any]]:
         """Return the model file's tensors and JSON document."""
         tensors, members = pack_members(self.members, self.learners)
@@ -172,6 +221,31 @@ class BoostedEnsemble(nn.Module):
             setattr(ensemble, name, tensors[name].clone())
         ensemble.certificate = saved["certificate"] and Certificate(**saved["certificate"])
         return ensemble
+
+    def _split(self, x: Tensor, n_rows: int) -> Sequence[Tensor]:
+        return x.split(max(1, n_rows // self.target.rows_per_input))
+
+    def _predict(self, x: Tensor) -> Tensor:
+        n_rows = _GPU_NETWORK_ROWS if self._is_built_in else _CHUNK_ROWS
+        parts = [self.member_points(chunk) for chunk in self._split(x, n_rows)]
+        points = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return self.calibrate(self.median(points, self.votes))
+
+    @property
+    def _is_built_in(self) -> bool:
+        return all(spec.built_in for spec in self.learners)
+
+    def _traceable_forward(self, x: Tensor) -> Tensor:
+        """Return `forward` without chunks or checks. Like members share one pass of the head."""
+        if len({member.spec for member in self.members}) == 1 and not self.members[0].gives_cdf:
+            raw = torch.stack([self.target.branches(m.learner(x)) for m in self.members], dim=1)
+            points = self.target(raw.flatten(0, 1)).mean(1).unflatten(0, (-1, len(self.members)))
+            points = self.geometry.floored(points)
+        else:
+            points = self.member_points(x)
+        votes = self.votes.double() / self.votes.double().sum()
+        median = self.geometry.median(points, votes.expand(points.shape[0], -1))
+        return self.calibrate(median.to(points.dtype))
 
     def _distances(self, x: Tensor) -> Tensor:
         """Return each member's distance `[batch, T]` from the median, in the median's metric."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gmbtorch.data.chunks import Lines
+from gmbtorch.targets import Target
 
 _OUTER_KNOTS = 3
 _MAX_STEEPENING = 2
@@ -26,6 +27,13 @@ class _Line(NamedTuple):
     slope: Tensor
     at_edge: Tensor
     scatter: Tensor
+
+
+def follow_lines(target: Target, points: Tensor, lines: Lines) -> Tensor:
+    """Return the extended points `[m, d']` of rows, from their lines' `[m, 1 + knots, d]`."""
+    values = target.trend_values(points.flatten(0, 1)).unflatten(0, (-1, points.shape[1]))
+    shift, spread = extrapolate(values[:, 1:], lines)
+    return target.extended.move(target.extend(points[:, 0]), shift, spread)
 
 
 def extrapolate(values: Tensor, lines: Lines) -> tuple[Tensor, Tensor]:

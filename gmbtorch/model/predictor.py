@@ -14,8 +14,9 @@ from gmbtorch.distributions.scaled import Scaling
 from gmbtorch.members.spec import Learners
 from gmbtorch.model.corrections import WindowCorrections
 from gmbtorch.model.ensemble import BoostedEnsemble
-from gmbtorch.model.extrapolation import extrapolate
+from gmbtorch.model.extrapolation import follow_lines
 from gmbtorch.targets import Steps, Target
+from gmbtorch.utils.devices import upload
 from gmbtorch.utils.modules import State
 
 _ADJUSTMENTS = {
@@ -25,7 +26,10 @@ _ADJUSTMENTS = {
     *WindowCorrections._fields,
     *TrainingDomain._fields,
 }
-_MIXED_ROWS = 256  # Each is predicted once for each stand-in.
+# A CPU is fastest on what fits in its cache. A GPU makes Python wait a few times for each chunk.
+_CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 8192, 2**17
+_GPU_CHUNK_CELLS = 2**25  # Bounds the memory of a chunk of wide rows.
+_LINES_IN_CHUNK = 1 / 128  # Following a line takes the memory of many plain rows.
 _PREFIX = "adjustments."
 
 Group = TypeVar("Group", TrainingDomain, WindowCorrections)
@@ -55,10 +59,23 @@ class Predictor:
         """The target that decodes and scores the result of `points`."""
         return self.ensemble.target.extended if self.domain else self.ensemble.target
 
+    @property
+    def device(self) -> torch.device:
+        """Where the ensemble runs."""
+        return self.ensemble.votes.device
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows of a table to predict at once."""
+        if self.device.type == "cpu":
+            return _CPU_CHUNK_ROWS
+        width = self.target.d + self.ensemble.members[0].spec.arguments["in_features"]
+        return min(max(_GPU_CHUNK_CELLS // width, _CPU_CHUNK_ROWS), _GPU_CHUNK_ROWS)
+
     def map(self, function: Callable[[Tensor], Tensor], chunks: Chunks) -> Tensor:
         """Apply `function` to the inputs on the ensemble's device, and gather it on the CPU."""
         with torch.inference_mode():
-            parts = [function(chunk.x.to(self.ensemble.votes.device)).cpu() for chunk in chunks]
+            parts = [function(upload(chunk.x, self.device)).cpu() for chunk in chunks]
         return torch.cat(parts)
 
     def points(self, chunks: Chunks) -> Tensor:
@@ -103,41 +120,53 @@ class Predictor:
 
     @torch.no_grad()
     def _points(self, chunk: Chunk) -> Tensor:
+        if chunk.lines and chunk.beyond is not None and chunk.unknown is not None:
+            return self._with_lines(chunk.x, chunk.unknown, chunk.beyond, chunk.lines)
         points = self._mix(chunk.x, chunk.unknown)
         if chunk.scaling and (corrections := self._group(WindowCorrections)):
             return corrections.apply(points, chunk.scaling, cast(Steps, self.target))
-        if self.domain is None:
-            return points
-        points = self.ensemble.target.extend(points)
-        if lines := chunk.lines:
-            unknown = None if chunk.unknown is None else chunk.unknown[lines.rows]
-            points[lines.rows.to(points.device)] = self._extrapolate(lines, unknown).to(
-                points.device
-            )
+        return points if self.domain is None else self.ensemble.target.extend(points)
+
+    def _with_lines(self, x: Tensor, unknown: Tensor, beyond: Tensor, lines: Lines) -> Tensor:
+        """Return the extended points of a chunk, whose rows `beyond` follow their `lines`."""
+        target = self.ensemble.target
+        # A column of few values, or a date of few years, repeats its knots.
+        is_new = pad(lines.x.diff(dim=1).any(-1), (1, 0), value=True)
+        is_inside = x.new_ones(len(x), dtype=torch.bool).index_fill(0, beyond, False)
+        asked_by = torch.cat([is_inside.nonzero()[:, 0], beyond[is_new.nonzero()[:, 0]]])
+        answers = self._mix(torch.cat([x[is_inside], lines.x[is_new]]), unknown[asked_by])
+
+        # A row beyond the range holds some other row's answer, until it is replaced below.
+        points = target.extend(answers[upload(is_inside.cumsum(0) - 1, self.device)])
+        knot_places = is_inside.sum() + is_new.flatten().cumsum(0).view_as(is_new) - 1
+        n_lines = int(self.chunk_rows * _LINES_IN_CHUNK)
+        parts = (upload(t, self.device).split(n_lines) for t in (beyond, knot_places, *lines))
+        for rows, places, *fields in zip(*parts, strict=True):
+            points[rows] = follow_lines(target, answers[places], Lines(*fields))
         return points
 
     def _mix(self, x: Tensor, unknown: Tensor | None) -> Tensor:
         """Return the ensemble's points. For `unknown` features, average them over the stand-ins."""
-        device = self.ensemble.votes.device
-        points = self.ensemble(x.to(device))
+        x = upload(x, self.device)
         if unknown is None or not unknown.any():
-            return points
-        for rows in unknown.any(1).nonzero()[:, 0].split(_MIXED_ROWS):
-            filled = self.adjustments["stand_ins"].where(unknown[rows, None], x[rows, None])
-            by_stand_in = self.ensemble(filled.flatten(0, 1).to(device))
-            points[rows.to(device)] = by_stand_in.unflatten(0, filled.shape[:2]).mean(1)
-        return points
+            return self.ensemble(x)
+        stand_ins = upload(self.adjustments["stand_ins"], self.device)
+        mixed_rows = upload(unknown.any(1).nonzero()[:, 0], self.device)
+        unknown = upload(unknown, self.device)
 
-    def _extrapolate(self, lines: Lines, unknown: Tensor | None) -> Tensor:
-        """Return the extended points of the rows beyond the training range, on the CPU."""
-        target, (n_rows, per_line, _) = self.ensemble.target, lines.x.shape
-        # A column of few values, or a date of few years, repeats its knots.
-        is_new = pad(lines.x.diff(dim=1).any(-1), (1, 0), value=True)
-        unknown = None if unknown is None else unknown[is_new.nonzero()[:, 0]]
-        distinct, places = self._mix(lines.x[is_new], unknown).cpu(), is_new.flatten().cumsum(0) - 1
-        values = target.trend_values(distinct)[places].unflatten(0, (n_rows, per_line))
-        shift, spread = extrapolate(values[:, 1:], lines)
-        return target.extended.move(target.extend(distinct[places[::per_line]]), shift, spread)
+        def filled(rows: Tensor) -> Tensor:
+            return stand_ins.where(unknown[rows, None], x[rows, None]).flatten(0, 1)
+
+        def averaged(by_stand_in: Tensor) -> Tensor:
+            return by_stand_in.unflatten(0, (-1, len(stand_ins))).mean(1)
+
+        # The first of the mixed rows go with the others, so that most chunks need only one call.
+        first, *later = mixed_rows.split(self.chunk_rows // len(stand_ins))
+        points, by_stand_in = self.ensemble(torch.cat([x, filled(first)])).tensor_split([len(x)])
+        points[first] = averaged(by_stand_in)
+        for rows in later:
+            points[rows] = averaged(self.ensemble(filled(rows)))
+        return points
 
     def _decode(self, points: Tensor, scaling: Scaling | None) -> Any:
         if scaling is None:

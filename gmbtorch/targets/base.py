@@ -42,6 +42,7 @@ class Target(nn.Module, ABC):
         d: The dimension of a point.
         out_features: How many numbers a learner must give for each input.
         geometries: The geometries that it can be boosted in, the default first.
+        output_name: What an exported model calls the result of `decode`.
         is_density: Whether a point is a probability vector, which `sharpen` can calibrate.
         is_one_hot: Whether `y` is a single value, whose point is a one-hot vector.
         is_ordered: Whether a point gives the probabilities of bins on the real line.
@@ -56,6 +57,7 @@ class Target(nn.Module, ABC):
     d: int
     out_features: int
     geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv", "kl")
+    output_name: ClassVar[str] = "prediction"
     is_density = is_numeric = True
     is_one_hot = is_ordered = is_text = False
     rows_per_input = 1

@@ -23,7 +23,7 @@ from gmbtorch.distributions.binning import (
     smoothed_histogram,
 )
 from gmbtorch.distributions.bins import Bins
-from gmbtorch.distributions.extension import extend_bins, move, refinement
+from gmbtorch.distributions.extension import Support, extend_bins, move, refinement
 from gmbtorch.distributions.scores import calibration_gaps, is_inside
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.outliers import winsorise
@@ -35,6 +35,7 @@ from gmbtorch.targets.base import (
     refuse_rows,
 )
 from gmbtorch.targets.ordered import Ordered
+from gmbtorch.utils.devices import upload
 from gmbtorch.utils.limits import MAX_BINS, MAX_POINT_MASSES, check_limit
 
 
@@ -195,8 +196,7 @@ class Outcomes(Ordered):
     def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
         if self.d == 1:
             return points
-        usual = shift.new_tensor(self.masses)
-        masses = move(self.distribution(points), shift[:, 0], spread[:, 0], usual)
+        masses = move(self.distribution(points), shift[:, 0], spread[:, 0], self._support)
         return masses.to(points.dtype) + PROBABILITY_FLOOR
 
     @property
@@ -205,7 +205,12 @@ class Outcomes(Ordered):
 
     def extend(self, points: Tensor) -> Tensor:
         _, owners, shares = self._extension
-        return points[:, owners.to(points.device)] * shares.to(points)
+        owners, shares = upload(owners, points.device), upload(shares, points.device)
+        return points.gather(1, owners.expand(points.shape[0], -1)) * shares.to(points.dtype)
+
+    @cached_property
+    def _support(self) -> Support:
+        return Support.of(self.bins, self.bins.edges.new_tensor(self.masses))
 
     @cached_property
     def _extension(self) -> tuple["Outcomes", Tensor, Tensor]:

@@ -74,6 +74,7 @@ class Distributions(_Softmax):
     """
 
     kind = "distributions"
+    output_name = "shares"
     scores = ("kl",)
     log_typical: Tensor
 
@@ -132,6 +133,7 @@ class Labels(_Softmax):
     """
 
     kind = "labels"
+    output_name = "probabilities"
     geometries = ("hellinger", "tv", "kl", "vote")
     scores = ("log",)
     is_one_hot, is_numeric = True, False

@@ -12,6 +12,7 @@ from gmbtorch.maths.divergences import l2
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.outliers import fences
 from gmbtorch.targets.base import Target, at_least_float32, check_vectors
+from gmbtorch.utils.devices import constant
 
 _MAX_WILD_SHARE = 0.005
 
@@ -29,7 +30,7 @@ class Vectors(Target):
             value beyond them to be on them.
     """
 
-    kind = "vectors"
+    kind = output_name = "vectors"
     geometries = ("l2", "l1")
     scores = ("l2",)
     is_density = False
@@ -68,7 +69,7 @@ class Vectors(Target):
 
     def forward(self, raw: Tensor) -> Tensor:
         raw = at_least_float32(raw)
-        return raw if self.standardize else raw * raw.new_tensor(self.spread)
+        return raw if self.standardize else raw * constant(self.spread, like=raw)
 
     def encode(self, y: Tensor) -> Tensor:
         return self._offsets(y, self.unit)
@@ -76,7 +77,7 @@ class Vectors(Target):
     def decode(self, points: Tensor) -> Tensor:
         """Return `points` `[..., d]` in the units of `y`, in float64."""
         points = points.double()
-        return points * points.new_tensor(self.unit) + points.new_tensor(self.centre)
+        return points * constant(self.unit, like=points) + constant(self.centre, like=points)
 
     def for_learner(self, y: Tensor) -> Tensor:
         return self._offsets(self._tame(y), self.spread)
@@ -103,8 +104,8 @@ class Vectors(Target):
         return config | ({"limits": self.limits} if self.limits else {})
 
     def _tame(self, y: Tensor) -> Tensor:
-        return y.double().clamp(*y.double().new_tensor(self.limits)) if self.limits else y
+        return y.double().clamp(*constant(self.limits, like=y.double())) if self.limits else y
 
     def _offsets(self, y: Tensor, unit: list[float]) -> Tensor:
         y = y.double()
-        return (y - y.new_tensor(self.centre)) / y.new_tensor(unit)
+        return (y - constant(self.centre, like=y)) / constant(unit, like=y)

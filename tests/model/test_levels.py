@@ -19,14 +19,16 @@ SPELLINGS = [
 ]
 
 
+def features(encoder, values):
+    return encoder(encoder.locate(pd.Series(values)))
+
+
 @pytest.mark.parametrize("spellings", SPELLINGS, ids=lambda values: str(values[0]))
 def test_a_level_matches_in_every_spelling(spellings):
     for trained in spellings:
         encoder = CategoryEncoder.fit(pd.Series([trained] * 2))
-        assert [encoder(pd.Series([given]))[0].item() for given in spellings] == [1] * len(
-            spellings
-        )
-        assert encoder(pd.Series(["30", 0, "Paulo", None]))[0].sum() == 0
+        assert [features(encoder, [given]).item() for given in spellings] == [1] * len(spellings)
+        assert features(encoder, ["30", 0, "Paulo", None]).sum() == 0
 
 
 def test_spellings_in_training_are_one_level_but_codes_keep_their_zeros():
@@ -34,11 +36,11 @@ def test_spellings_in_training_are_one_level_but_codes_keep_their_zeros():
         pd.Series(["Oslo", "OSLO", "Oslo ", "3", "3.0", *["07", "7"] * 2])
     )
     assert encoder.levels == ["07", "3", "7", "Oslo"]
-    assert encoder(pd.Series(["07", 7, "007"]))[0].tolist() == [[1, 0, 0, 0], [0, 0, 1, 0], [0] * 4]
+    assert features(encoder, ["07", 7, "007"]).tolist() == [[1, 0, 0, 0], [0, 0, 1, 0], [0] * 4]
 
 
 def test_a_saved_model_whose_levels_differ_in_case_keeps_them_apart():
-    assert CategoryEncoder(["A", "a"])(pd.Series(["a", "A"]))[0].tolist() == [[0, 1], [1, 0]]
+    assert features(CategoryEncoder(["A", "a"]), ["a", "A"]).tolist() == [[0, 1], [1, 0]]
 
 
 def test_renamed_levels_are_refused_and_new_ones_are_forecast_with_a_warning(regressor, shop):

@@ -7,7 +7,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
 from gmbtorch.data.table.columns import Kind
 from gmbtorch.data.table.level_effects import LevelEffects
@@ -57,25 +58,32 @@ class CategoryEncoder:
         coverage = covered.sum() / max(len(covered), 1)
         return cls(sorted(names[code] for code in common.index), coverage, with_effects)
 
-    def __call__(self, column: pd.Series) -> tuple[NDArray[np.floating], NDArray[np.bool_]]:
-        """Return the features `[n, features]`, and which rows `[n]` have nothing but zeros."""
-        positions = find_levels(column, self.levels)
-        features = (positions[:, None] == np.arange(len(self.levels))).astype(np.float32)
-        if self.effects:
-            features = np.hstack([features, self.effects(column)])
-        return features, ~features.any(1)
+    @property
+    def known_levels(self) -> list[str]:
+        """Every level that has a feature of its own or an effect."""
+        return self.effects.levels if self.effects else self.levels
+
+    def locate(self, column: pd.Series) -> Tensor:
+        """Return each value's positions `[n, 2]` among the `levels` and the `effects`, or -1."""
+        own = find_levels(column, self.levels)
+        in_effects = self.effects.index.find(column) if self.effects else np.full_like(own, -1)
+        return torch.from_numpy(np.column_stack([own, in_effects]))
+
+    def __call__(self, positions: Tensor) -> Tensor:
+        """Return the features `[n, features]` of the values that `locate` found at `positions`."""
+        one_hot = (positions[:, :1] == torch.arange(len(self.levels), device="cpu")).float()
+        return torch.cat([one_hot, self.effects(positions[:, 1])], 1) if self.effects else one_hot
 
     def check(self, column: pd.Series) -> None:
         """Raise if the column seems to write the levels another way, and warn if they are new."""
         if len(column) < _MIN_CHECKED_ROWS or self.coverage < 0.5:
             return
         codes, values = factorize_levels(column.iloc[:: 1 + len(column) // _MAX_CHECKED_ROWS])
-        levels = self.effects.levels if self.effects else self.levels
-        index = self.effects.index if self.effects else LevelIndex(levels)
+        index = self.effects.index if self.effects else LevelIndex(self.levels)
         is_known = index.find(values)[codes[codes >= 0]] >= 0
         if len(is_known) < _MIN_CHECKED_ROWS or is_known.mean() > 0.1:
             return
-        known, found = [name for name in levels if name], level_names(values)
+        known, found = [name for name in self.known_levels if name], level_names(values)
         message = (
             f"column {column.name!r} holds values such as {found[:3]}, but the model was trained "
             f"on {known[:3]} and the like, and only {is_known.sum()} of {len(is_known)} rows match"

@@ -6,13 +6,20 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from gmbtorch.data.chunks import Chunk
+from gmbtorch.data.chunks import Chunk, Lines
 from gmbtorch.data.table.features import EncodedTable, TableEncoder
-from gmbtorch.data.table.lines import Floats, find_lines, fit_diffusions, fit_drifts, fit_knots
+from gmbtorch.data.table.lines import (
+    Floats,
+    draw_lines,
+    fit_diffusions,
+    fit_drifts,
+    fit_knots,
+    is_beyond,
+)
 
-_CHUNK_ROWS = 8192
 _STAND_INS = 32
 _MIN_UNKNOWN_ROWS = 20  # From this many, a network learns what a column's unknown cells mean.
 
@@ -60,23 +67,38 @@ class TrainingDomain(NamedTuple):
         is_rare = table.is_unknown.sum(0) < _MIN_UNKNOWN_ROWS
         return cls(*map(torch.from_numpy, (knots, drifts, diffusions, stand_ins, is_rare)))
 
+    def unknown_features(self, is_unknown: Tensor, owners: NDArray[np.intp]) -> Tensor:
+        """Return which features `[n, features]` need stand-ins, from the unknown cells `[n, C]`."""
+        return (is_unknown & self.needs_stand_ins).index_select(1, torch.from_numpy(owners))
+
+    def is_beyond(self, numbers: Tensor) -> Tensor:
+        """Return which rows `[n]` have any of their `numbers` `[n, C]` outside the range."""
+        return is_beyond(numbers, self.knots).any(1)
+
+    def lines(
+        self, x: Tensor, numbers: Tensor, owners: NDArray[np.intp], encoder: TableEncoder
+    ) -> Lines:
+        """Return the lines of rows that are beyond the range, from their features and numbers."""
+        return draw_lines(x, numbers, owners, encoder, self.knots, self.drifts, self.diffusions)
+
 
 def as_chunk(table: EncodedTable, encoder: TableEncoder, domain: TrainingDomain | None) -> Chunk:
     """Mark the rows' unknown cells, and the rows beyond the range. Format 1 has no `domain`."""
     x = torch.from_numpy(table.features)
     if domain is None:
         return Chunk(x)
-    unknown = (table.is_unknown & domain.needs_stand_ins.numpy())[:, table.owners]
-    lines = find_lines(
-        table, encoder, *(part.numpy() for part in (domain.knots, domain.drifts, domain.diffusions))
-    )
-    return Chunk(x, None, torch.from_numpy(unknown), lines)
+    numbers = torch.from_numpy(table.numbers)
+    unknown = domain.unknown_features(torch.from_numpy(table.is_unknown), table.owners)
+    if not len(rows := domain.is_beyond(numbers).nonzero()[:, 0]):
+        return Chunk(x, None, unknown)
+    lines = domain.lines(x[rows], numbers[rows], table.owners, encoder)
+    return Chunk(x, None, unknown, rows, lines)
 
 
 def table_chunks(
-    table: pd.DataFrame, encoder: TableEncoder, domain: TrainingDomain | None
+    table: pd.DataFrame, encoder: TableEncoder, domain: TrainingDomain | None, n_rows: int
 ) -> Iterator[Chunk]:
-    """Yield a table's rows as a `Predictor` takes them."""
+    """Yield a table's rows as a `Predictor` takes them, `n_rows` at a time."""
     encoder.check_levels(table)
-    for start in range(0, max(len(table), 1), _CHUNK_ROWS):
-        yield as_chunk(encoder.encode(table.iloc[start : start + _CHUNK_ROWS]), encoder, domain)
+    for start in range(0, max(len(table), 1), n_rows):
+        yield as_chunk(encoder.encode(table.iloc[start : start + n_rows]), encoder, domain)

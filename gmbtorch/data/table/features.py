@@ -1,13 +1,19 @@
-"""Turn a table into the standardised matrix that learners take."""
+"""Turn a table into the standardised matrix that learners take.
+
+Only the reading of a table needs pandas. The encoding is in torch, so that it can be exported.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from gmbtorch.data.table.categories import CategoryEncoder
 from gmbtorch.data.table.columns import (
@@ -20,8 +26,7 @@ from gmbtorch.data.table.columns import (
     zone_offset,
 )
 from gmbtorch.data.table.level_effects import Floats, LevelEffects, ridge_residuals
-
-Matrix = NDArray[np.floating]
+from gmbtorch.utils.devices import constant
 
 _NORMAL_RANGE = 2.56  # Standard deviations between the first and last decile of a normal.
 _WIDE_RATIO = 3  # Last decile over first. Below this, a log is nearly linear and adds nothing.
@@ -62,22 +67,22 @@ class NumberEncoder:
             log = [least, math.log(centre), (math.log(high) - math.log(low)) / _NORMAL_RANGE]
         return cls(centre, deviation, len(present) < len(values), log)
 
-    def __call__(self, values: Matrix) -> Matrix:
-        """Return the features `[n, features]` of `values` `[n]`."""
-        return _encode_numbers([self], values[:, None])[0]
 
-
-def _encode_numbers(encoders: list[NumberEncoder], values: Matrix) -> tuple[Matrix, list[int]]:
-    """Encode all the numeric columns `[n, k]` at once. Also return each feature's column."""
-    missing = np.isnan(values)
-    logged = [place for place, encoder in enumerate(encoders) if encoder.log]
-    flagged = [place for place, encoder in enumerate(encoders) if encoder.flag_missing]
-    least, log_centres, log_scales = np.reshape([e.log for e in encoders if e.log], (-1, 3)).T
-    plain = (values - [e.centre for e in encoders]) / [e.scale or np.inf for e in encoders]
-    logs = (np.log(np.maximum(values[:, logged], least / 2)) - log_centres) / log_scales
-    places = [*range(len(encoders)), *logged]
-    squashed = np.where(missing[:, places], 0, 3 * np.arcsinh(np.hstack([plain, logs]) / 3))
-    return np.hstack([squashed, missing[:, flagged]]), places + flagged
+def _standardise(encoders: dict[int, NumberEncoder], numbers: Tensor) -> tuple[Tensor, list[int]]:
+    """Encode these columns of `numbers` `[n, C]` at once. Also return each feature's column."""
+    logs = {column: encoder.log for column, encoder in encoders.items() if encoder.log}
+    flagged = [column for column, encoder in encoders.items() if encoder.flag_missing]
+    centres = constant([encoder.centre for encoder in encoders.values()], like=numbers)
+    scales = constant([encoder.scale or math.inf for encoder in encoders.values()], like=numbers)
+    scores = (numbers[:, [*encoders]] - centres) / scales
+    if logs:
+        least, log_centres, log_scales = constant([*logs.values()], like=numbers).T
+        logged = numbers[:, [*logs]].maximum(least / 2).log()
+        scores = torch.cat([scores, (logged - log_centres) / log_scales], 1)
+    features = (3 * (scores / 3).asinh()).float().masked_fill(scores.isnan(), 0)
+    if flagged:
+        features = torch.cat([features, numbers[:, flagged].isnan().float()], 1)
+    return features, [*encoders, *logs, *flagged]
 
 
 @dataclass
@@ -104,11 +109,15 @@ class DateEncoder:
         periods = [p for p in _PERIODS if span >= p and (seconds % p).nunique() > 1]
         return cls(zone, NumberEncoder.fit(seconds), periods)
 
-    def __call__(self, seconds: Matrix) -> Matrix:
-        """Return the features `[n, features]` of times `[n]`, in seconds since 1970."""
-        phases = 2 * np.pi * seconds[:, None] / self.periods
-        waves = np.nan_to_num(np.hstack([np.sin(phases), np.cos(phases)]))
-        return np.hstack([self.trend(seconds), waves])
+    def seconds(self, column: pd.Series) -> NDArray[np.float64]:
+        """Return the times `[n]` in seconds since 1970, on the clock of the `zone`."""
+        return _seconds(column, self.zone).to_numpy()
+
+    def waves(self, seconds: Tensor) -> Tensor:
+        """Return the sines and then the cosines `[n, 2 * periods]` of the times `[n]`."""
+        phases = seconds[:, None] * constant([math.tau / p for p in self.periods], like=seconds)
+        waves = torch.cat([phases.sin(), phases.cos()], 1).float()
+        return waves.masked_fill(waves.isnan(), 0)
 
     def shorter_phases(self, n_features: int) -> list[int]:
         """Return which of its `n_features` give the phases in all but the longest period."""
@@ -204,33 +213,71 @@ class TableEncoder:
         """Return the features `[n, features]`, in the order of the columns."""
         return self.encode(table).features
 
-    def encode(self, table: pd.DataFrame) -> EncodedTable:
-        names, encoders = list(self.columns), list(self.columns.values())
-        numbers = np.full((len(table), len(names)), np.nan)
-        numeric = {c: e for c, e in enumerate(encoders) if isinstance(e, NumberEncoder)}
-        columns, wanted = list(numeric), [names[column] for column in numeric]
-        # Selecting columns is slow, and so is encoding them one at a time.
-        values = as_matrix(table if wanted == table.columns.tolist() else table[wanted])
-        for place, encoder in enumerate(numeric.values()):
-            if encoder.missing_markers:
-                values[np.isin(values[:, place], encoder.missing_markers), place] = np.nan
-        block, places = _encode_numbers(list(numeric.values()), values)
-        numbers[:, columns] = values
-        blocks, owners, is_unknown = [block], [columns[p] for p in places], np.isnan(numbers)
+    @property
+    def categories(self) -> dict[int, CategoryEncoder]:
+        """The encoder of each categorical column, by the column's number."""
+        numbered = enumerate(self.columns.values())
+        return {column: e for column, e in numbered if isinstance(e, CategoryEncoder)}
 
-        for column, (name, encode) in enumerate(self.columns.items()):
-            if isinstance(encode, NumberEncoder):
-                continue
-            if isinstance(encode, DateEncoder):
-                numbers[:, column] = seconds = _seconds(table[name], encode.zone).to_numpy()
-                block, is_unknown[:, column] = encode(seconds), np.isnan(seconds)
+    def encode(self, table: pd.DataFrame) -> EncodedTable:
+        numbers, positions = self.read(table)
+        numbers = self.without_markers(numbers)
+        features, owners, is_unknown = self.encode_cells(numbers, positions)
+        return EncodedTable(features.numpy(), owners, numbers.numpy(), is_unknown.numpy())
+
+    def read(self, table: pd.DataFrame) -> tuple[Tensor, list[Tensor]]:
+        """Return the cells as numbers `[n, C]`, and what `locate` gives for each of `categories`.
+
+        A date's number is in seconds. That of a category or a missing cell is NaN.
+        """
+        numbers, positions = np.full((len(table), len(self.columns)), np.nan), []
+        numeric = {}
+        for column, (name, encoder) in enumerate(self.columns.items()):
+            if isinstance(encoder, CategoryEncoder):
+                positions.append(encoder.locate(table[name]))
+            elif isinstance(encoder, DateEncoder):
+                numbers[:, column] = encoder.seconds(table[name])
             else:
-                block, is_unknown[:, column] = encode(table[name])
-            blocks.append(block)
+                numeric[column] = name
+        # Selecting columns is slow, and so is converting them one at a time.
+        wanted = [*numeric.values()]
+        selected = table if wanted == table.columns.tolist() else table[wanted]
+        numbers[:, [*numeric]] = as_matrix(selected)
+        return torch.from_numpy(numbers), positions
+
+    def without_markers(self, numbers: Tensor) -> Tensor:
+        """Return `numbers` `[n, C]`, with NaN for those that mark a missing value."""
+        by_column = (getattr(encoder, "missing_markers", []) for encoder in self.columns.values())
+        for markers in zip_longest(*by_column, fillvalue=math.nan):
+            numbers = numbers.masked_fill(numbers == constant(markers, like=numbers), math.nan)
+        return numbers
+
+    def encode_cells(
+        self, numbers: Tensor, positions: Sequence[Tensor]
+    ) -> tuple[Tensor, NDArray[np.intp], Tensor]:
+        """Return the `features`, `owners` and `is_unknown` of an `EncodedTable`, from `read`."""
+        block, owners = self.encode_numbers(numbers)
+        blocks, is_unknown = [block], numbers.isnan()
+        for (column, encode), found in zip(self.categories.items(), positions, strict=True):
+            blocks.append(block := encode(found))
             owners += [column] * block.shape[1]
+            is_this_column = torch.arange(len(self.columns), device="cpu") == column
+            is_unknown = is_unknown & ~(is_this_column & (block != 0).any(1, keepdim=True))
         order = np.argsort(owners, kind="stable")
-        features = np.concatenate(blocks, axis=1, dtype=np.float32).take(order, axis=1)
-        return EncodedTable(features, np.array(owners, dtype=np.intp)[order], numbers, is_unknown)
+        features = torch.cat(blocks, 1).index_select(1, torch.from_numpy(order))
+        return features, np.array(owners, dtype=np.intp)[order], is_unknown
+
+    def encode_numbers(self, numbers: Tensor) -> tuple[Tensor, list[int]]:
+        """Return the features `[n, f]` of the numbers and dates `[n, C]`, and each one's column."""
+        numbered = dict(enumerate(self.columns.values()))
+        numeric = {c: e for c, e in numbered.items() if isinstance(e, NumberEncoder)}
+        dates = {c: e for c, e in numbered.items() if isinstance(e, DateEncoder)}
+        features, owners = _standardise(numeric | {c: e.trend for c, e in dates.items()}, numbers)
+        for column, encoder in dates.items():
+            if encoder.periods:
+                features = torch.cat([features, encoder.waves(numbers[:, column])], 1)
+                owners += [column] * 2 * len(encoder.periods)
+        return features, owners
 
     def unused_columns(self) -> list[str]:
         """Return the categorical columns in which no level was common enough to learn from."""

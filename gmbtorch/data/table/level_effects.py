@@ -11,7 +11,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from gmbtorch.data.table.levels import LevelIndex, factorize_levels, level_names
 
@@ -66,17 +68,18 @@ class LevelEffects:
         names = [*level_names(values), ""][: len(sums)]
         return cls(names, final.round(5).tolist()), training
 
-    def __call__(self, column: pd.Series) -> Floats:
-        """Return the features `[n, m + 1]` of new rows."""
-        return self._table[self.index.find(column)]
+    def __call__(self, positions: Tensor) -> Tensor:
+        """Return the features `[n, m + 1]` of the levels at `positions` `[n]` in the `index`."""
+        return torch.from_numpy(self._table)[positions]
 
     @cached_property
     def index(self) -> LevelIndex:
         return LevelIndex(self.levels)
 
     @cached_property
-    def _table(self) -> Floats:
-        return np.pad(self.features, ((0, 1), (0, 0)))  # An unseen level's position is -1.
+    def _table(self) -> NDArray[np.float32]:
+        # An unseen level's position is -1.
+        return np.pad(self.features, ((0, 1), (0, 0))).astype(np.float32)
 
 
 def ridge_residuals(features: NDArray[np.floating], targets: Floats, weights: Floats) -> Floats:

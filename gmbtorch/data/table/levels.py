@@ -58,6 +58,21 @@ def numeric_key(value: Any) -> str:
     return _TRUTH_VALUES.get(key, key)
 
 
+def spellings(name: str) -> set[str]:
+    """Return the usual ways to write a level, for a reader that can only look texts up.
+
+    >>> sorted(spellings("new York"))
+    ['NEW YORK', 'New York', 'New york', 'new York', 'new york']
+    """
+    texts = {name, level_key(name), number := numeric_key(name)}
+    if number.removeprefix("-").isdecimal():
+        texts.add(f"{number}.0")
+    texts |= {word for word, digit in _TRUTH_VALUES.items() if digit == number}
+    cases = str, str.lower, str.upper, str.title, str.capitalize
+    cased = {case(text) for text in texts for case in cases}
+    return {unicodedata.normalize(form, text) for text in cased for form in ("NFC", "NFD")}
+
+
 def factorize_levels(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
     """Number the column's levels in order of appearance, with -1 for a missing or blank value.
 

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
 
 from gmbtorch.data.chunks import Lines
-from gmbtorch.data.table.features import DateEncoder, EncodedTable, NumberEncoder, TableEncoder
+from gmbtorch.data.table.features import DateEncoder, EncodedTable, TableEncoder
 from gmbtorch.data.table.level_effects import ridge_residuals
 from gmbtorch.maths.outliers import winsorise
 
@@ -74,68 +76,77 @@ def fit_diffusions(table: EncodedTable, encoder: TableEncoder, y: Floats | None)
     return diffusions
 
 
-def find_lines(
-    table: EncodedTable, encoder: TableEncoder, knots: Floats, drifts: Floats, diffusions: Floats
-) -> Lines | None:
-    """Return the lines of the rows beyond the range, or None if there are none."""
-    lows, highs = knots[:, 0, 0], knots[:, 1, 0]
-    excess = np.nan_to_num(table.numbers - table.numbers.clip(lows, highs))
-    if not len(rows := np.flatnonzero(excess.any(1))):
-        return None
-    numbers, excess, periods = table.numbers[rows], excess[rows], _periods(encoder)
+def is_beyond(numbers: Tensor, knots: Tensor) -> Tensor:
+    """Return which of the cells `[n, C]` lie outside their column's range."""
+    return (numbers < knots[:, 0, 0]) | (numbers > knots[:, 1, 0])
+
+
+def draw_lines(
+    features: Tensor,
+    numbers: Tensor,
+    owners: NDArray[np.intp],
+    encoder: TableEncoder,
+    knots: Tensor,
+    drifts: Tensor,
+    diffusions: Tensor,
+) -> Lines:
+    """Return the lines of m rows that are beyond the range.
+
+    The first three arguments are as in an `EncodedTable`, and the last three as in a
+    `TrainingDomain`.
+    """
+    lows, highs, periods = knots[:, 0, 0], knots[:, 1, 0], torch.from_numpy(_periods(encoder))
+    is_out, is_date = is_beyond(numbers, knots), periods > 0
+    excess = (numbers - numbers.clamp(lows, highs)).where(is_out, 0)
 
     # One column leads, by stepping through its knots: a date, or else the one that is furthest out.
-    sides, spans = (excess > 0).astype(np.intp), np.abs(knots[..., -1] - knots[..., 0])
-    by_column = np.nan_to_num(np.abs(excess) / spans[np.arange(len(knots)), sides])
-    by_date = by_column * (periods > 0)
-    has_date = by_date.any(1)
-    leading = np.where(has_date, by_date.argmax(1), by_column.argmax(1))
-    cells = np.arange(len(rows)), leading
-    along, distances = knots[leading, sides[cells]], by_column[cells]
+    is_above, spans = excess > 0, (knots[..., -1] - knots[..., 0]).abs()
+    by_column = (excess.abs() / spans[:, 1].where(is_above, spans[:, 0])).where(is_out, 0)
+    has_date = (is_out & is_date).any(1)
+    distances, leading = by_column.where(is_date | ~has_date[:, None], 0).max(1)
+    along = knots[leading, is_above.long().gather(1, leading[:, None])[:, 0]]
     lengths = along[:, 0] - along[:, -1]  # Negative at a lower edge.
     positions = (along - along[:, :1]) / lengths[:, None]
 
     # A date starts from the same time in the last cycle that training saw.
-    start = np.zeros(len(rows))
-    start[has_date] = distances[has_date] % -(periods[leading] / np.abs(lengths))[has_date]
-    steps = np.column_stack([start, positions])[..., None]
+    start = (distances % -(periods[leading] / lengths.abs())).where(has_date, 0)
+    steps = torch.cat([start[:, None], positions], 1)[..., None]
 
     # Other columns beyond the range keep pace, and one that tells the time follows the date.
-    paces = excess / np.maximum(by_column, distances[:, None])
+    paces = excess / by_column.maximum(distances[:, None])
     keeping_pace = (numbers - excess)[:, None] + steps * paces[:, None]
-    clock_paces = np.zeros_like(excess)
-    date_numbers = np.flatnonzero(periods).searchsorted(leading[has_date])
-    clock_paces[has_date] = lengths[has_date, None] * drifts[date_numbers]
+    date_numbers = is_date.long().cumsum(0) * is_date  # From 1, since 0 is for the other columns.
+    clock_paces = lengths[:, None] * pad(drifts, (0, 0, 1, 0))[date_numbers[leading]]
     as_clocks = numbers[:, None] + (steps - distances[:, None, None]) * clock_paces[:, None]
-    values = np.where(clock_paces[:, None] != 0, as_clocks, keeping_pace).clip(lows, highs)
-    is_moved = ((excess != 0) | (clock_paces != 0)) & ~np.isnan(numbers)
-    x = _encode_lines(table.features[rows], table.owners, encoder, values, is_moved)
+    is_clock = clock_paces != 0
+    values = as_clocks.where(is_clock[:, None], keeping_pace).clamp(lows, highs)
+    x = _encode_lines(features, owners, encoder, values, (is_out | is_clock) & ~numbers.isnan())
 
     # A random walk also leaves the slope in doubt, which matters more the further out the row is.
-    walks = np.sqrt(np.abs(excess) @ diffusions * (1 + distances))
-    return Lines(*map(torch.from_numpy, (rows, x, start, positions, distances, has_date, walks)))
+    walks = ((excess.abs() * diffusions).sum(1) * (1 + distances)).sqrt()
+    return Lines(x, start, positions, distances, has_date, walks)
 
 
 def _encode_lines(
-    features: NDArray[np.float32],
+    features: Tensor,
     owners: NDArray[np.intp],
     encoder: TableEncoder,
-    values: Floats,
-    is_moved: NDArray[np.bool_],
-) -> NDArray[np.float32]:
+    values: Tensor,
+    is_moved: Tensor,
+) -> Tensor:
     """Return `[m, points, features]`: the rows, with moved cells at `values` `[m, points, C]`."""
-    x = np.repeat(features[:, None], values.shape[1], axis=1)
+    encoded, encoded_owners = encoder.encode_numbers(values.flatten(0, 1))
+    # Where each feature is in `encoded`. Those of categories are not in it, and never move.
+    sources = np.zeros_like(owners)
+    sources[np.isin(owners, encoded_owners)] = np.argsort(encoded_owners, kind="stable")
+    may_move = np.ones(len(owners), dtype=bool)
     for column, encode in enumerate(encoder.columns.values()):
-        if not len(moved := np.flatnonzero(is_moved[:, column])):
-            continue
-        assert isinstance(encode, NumberEncoder | DateEncoder)
-        own = np.ix_(moved, np.arange(x.shape[1]), np.flatnonzero(owners == column))
-        encoded = encode(values[moved, :, column].ravel()).reshape(x[own].shape)
         if isinstance(encode, DateEncoder):  # A row keeps its weekday and hour all along the line.
-            shorter = encode.shorter_phases(int((owners == column).sum()))
-            encoded[..., shorter] = x[own][..., shorter]
-        x[own] = encoded
-    return x
+            own = np.flatnonzero(owners == column)
+            may_move[own[encode.shorter_phases(len(own))]] = False
+    moves = is_moved[:, torch.from_numpy(owners)] & torch.from_numpy(may_move)
+    moved = encoded[:, torch.from_numpy(sources)].unflatten(0, (-1, values.shape[1]))
+    return moved.where(moves[:, None], features[:, None])
 
 
 def _periods(encoder: TableEncoder) -> Floats:
