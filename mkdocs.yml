@@ -8,6 +8,7 @@ nav:
   - distributions.md
   - series.md
   - commands.md
+  - serving.md
   - options.md
   - learners.md
   - scaling.md

@@ -31,9 +31,9 @@ class BinnedDistribution(PredictiveDistribution):
     def __init__(self, probs: Tensor, bins: Bins) -> None:
         if probs.shape[-1:] != (len(bins),):
             raise ValueError(f"probs must be [..., {len(bins)}], got {list(probs.shape)}")
-        through = probs.cumsum(-1, dtype=torch.float64)
-        self.probs = probs / through[..., -1:]
-        self._through = through / through[..., -1:]  # The probability up to the end of each bin.
+        cumulative = pad(probs, (1, 0)).cumsum(-1, dtype=torch.float64)
+        total = cumulative[..., -1:].clone()
+        self.probs, self._cumulative = probs / total, cumulative.div_(total)
         self.bins = bins.to(probs.device)
         super().__init__(probs.shape[:-1], probs.device)
 
@@ -69,7 +69,7 @@ class BinnedDistribution(PredictiveDistribution):
     def cdf(self, value: Any) -> Tensor:
         """Return `P(Y <= value)`."""
         value, index = self._locate(value)
-        below, through = _take(self._below(), index), _take(self._through, index)
+        below, through = _take(self._cumulative, index), _take(self._cumulative, index + 1)
         return below.lerp(through, self.bins.within.at(index).cdf(value))
 
     def point_mass(self, value: Any) -> Tensor:
@@ -105,22 +105,16 @@ class BinnedDistribution(PredictiveDistribution):
         own_bin = within.at(index).mean_distance(value)
         distances = offsets.abs().scatter(-1, index[..., None], own_bin[..., None])
         # Draws from two bins differ, on average, by the difference of the bins' means.
-        below_less_above = self._below() + self._through - 1
+        below_less_above = self._cumulative[..., :-1] + self._cumulative[..., 1:] - 1
         half_spread = offsets * below_less_above + probs * within.mean_difference() / 2
         return (probs * (distances - half_spread)).sum(-1)
 
     def _quantiles_by_row(self, levels: Tensor) -> Tensor:
         """Return the quantiles `[..., Q]` at each row's own `levels` `[..., Q]`."""
-        through = self._through.expand(*levels.shape[:-1], -1).contiguous()
-        index = torch.searchsorted(through, levels.contiguous())
-        below = through.gather(-1, (index - 1).clamp_min(0)).where(index > 0, 0)
-        share = ((levels - below) / (through.gather(-1, index) - below)).nan_to_num(0)
-        quantile = self.bins.within.at(index).icdf(share)
-        return quantile.clamp(self.bins.edges[index], self.bins.edges[index + 1])
-
-    def _below(self) -> Tensor:
-        """Return the probability `[..., K]` below each bin."""
-        return pad(self._through[..., :-1], (1, 0))
+        cumulative = self._cumulative.expand(*levels.shape[:-1], -1).contiguous()
+        index = torch.searchsorted(cumulative, levels.contiguous()).sub_(1).clamp_min_(0)
+        below, through = cumulative.gather(-1, index), cumulative[..., 1:].gather(-1, index)
+        return self.bins.value_at(index, ((levels - below) / (through - below)).nan_to_num(0))
 
     def _origin(self) -> Tensor:
         """Return a value near each row's mode. Subtracting it first avoids rounding errors."""

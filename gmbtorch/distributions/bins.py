@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gmbtorch.maths.iteration import can_branch
 from gmbtorch.utils.devices import upload
 
 # An unbounded tail's probability decays like x^-4. That is slow enough for an outlier to keep a
@@ -32,7 +33,7 @@ class BinDistributions(NamedTuple):
 
     def at(self, index: Tensor) -> "BinDistributions":
         """Return the distributions of the bins at `index`."""
-        return BinDistributions(*(field[index] for field in self))
+        return BinDistributions(*(_look_up(field, index) for field in self))
 
     def mean_minus(self, value: Tensor | float) -> Tensor:
         """Return `E[X] - value`, subtracting first so that a large offset costs no precision."""
@@ -151,6 +152,16 @@ class Bins:
         masses = pad(pad(cdf(self._ends), (1, 0)), (0, 1), value=1).diff().clamp_min(0)
         return masses / masses.sum(-1, keepdim=True)
 
+    def value_at(self, index: Tensor, share: Tensor) -> Tensor:
+        """Return the values below which lies this `share` of each of the bins at `index`."""
+        edges = self.edges.where(self.edges.isfinite(), 0)
+        uniform = _look_up(edges, index).lerp(_look_up(edges[1:], index), share)
+        in_tail = _look_up(self.within.shape != -1, index)
+        if can_branch(in_tail) and not in_tail.any():  # The tails' formula is several times slower.
+            return uniform
+        value = self.within.at(index).icdf(share).clamp(self.edges[index], self.edges[index + 1])
+        return value.where(in_tail, uniform)
+
     def covers(self, values: Tensor) -> Tensor:
         """Return a mask of the `values` that lie between the outer edges, inclusive."""
         return (values >= self.edges[0]) & (values <= self.edges[-1])
@@ -165,3 +176,8 @@ class Bins:
         first_not_below = torch.searchsorted(self.edges, values)
         last_not_above = torch.searchsorted(self.edges, values, right=True) - 1
         return first_not_below.minimum(last_not_above).clamp(0, len(self) - 1)
+
+
+def _look_up(per_bin: Tensor, index: Tensor) -> Tensor:
+    """Return `per_bin[index]`, in half the time."""
+    return per_bin.index_select(0, index.flatten()).view(index.shape)

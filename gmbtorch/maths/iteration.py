@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}
-_MAX_STEPS, _GPU_STEPS, _EXPORTED_STEPS = 500, 24, 6
+_MAX_STEPS, _GPU_STEPS, _EXPORTED_STEPS = 500, 24, 10
 _LAST_LEAP = 40  # Extrapolation can overshoot, so later steps are plain ones, which always descend.
 _MAX_RATIO = 0.9  # Caps the convergence ratio that extrapolation assumes.
 
@@ -28,7 +28,9 @@ def iterate(step: Step, state: Tensor, *constants: Tensor) -> tuple[Tensor, Tens
     """Return the last state `[n, k]`, and a mask `[n]` of the rows that have not converged."""
     if can_branch(state):
         return _until_converged(step, state, constants)
-    for _ in range(_EXPORTED_STEPS if torch.compiler.is_exporting() else _GPU_STEPS):
+    if torch.compiler.is_exporting():
+        return _in_few_steps(step, state, constants)
+    for _ in range(_GPU_STEPS):
         state, is_moving = step(state, *constants)
     return state, is_moving
 
@@ -51,6 +53,20 @@ def finish_on_cpu(
 def pick(values: Tensor, index: Tensor) -> Tensor:
     """Return `[n, d]`: from each row of `values` `[n, T, d]`, the entry at `index` `[n, 1]`."""
     return values.gather(1, index[..., None].expand(-1, 1, values.shape[-1]))[:, 0]
+
+
+def _in_few_steps(
+    step: Step, state: Tensor, constants: tuple[Tensor, ...]
+) -> tuple[Tensor, Tensor]:
+    """Leap after every third step. Ten such steps come closer than 24 plain ones."""
+    before = state
+    for count in range(1, _EXPORTED_STEPS + 1):
+        earlier, before = before, state
+        state, is_moving = step(state, *constants)
+        if count % 3 == 0:
+            change = state - before
+            state = state + change * _leap(before - earlier, change)[:, None]
+    return state, is_moving
 
 
 def _until_converged(

@@ -22,10 +22,12 @@ from gmbtorch.targets import Steps
 from gmbtorch.targets.base import TARGETS, Target
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
+from gmbtorch.utils.threads import map_in_threads
 
-_CHUNK_ROWS = 1024
-# On a GPU each median makes Python wait, so it takes as many members' points as memory allows.
-_GPU_MEDIAN_CELLS, _GPU_NETWORK_ROWS = 2**27, 2**14
+# The members run on few rows at a time. A median takes the points of more, since on a CPU its many
+# small steps cost the same for few rows as for many, and on a GPU each one makes Python wait.
+_NETWORK_ROWS, _GPU_NETWORK_ROWS = 1024, 2**14
+_CPU_MEDIAN_ROWS, _GPU_MEDIAN_CELLS = 2048, 2**27
 _TRIAL_ROWS = 32
 _BALANCING = "size_tilts", "balance"
 
@@ -84,10 +86,11 @@ class BoostedEnsemble(nn.Module):
         """
         if torch.compiler.is_exporting():
             return self._traceable_forward(x)
-        if x.is_cpu:
-            return torch.cat([self._predict(chunk) for chunk in self._split(x, _CHUNK_ROWS)])
-        n_rows = _GPU_MEDIAN_CELLS // (len(self.members) * self.target.d)
-        return torch.cat([self._predict(chunk) for chunk in self._split(x, n_rows)])
+        gpu_rows = _GPU_MEDIAN_CELLS // (len(self.members) * self.target.d)
+        chunks = self._split(x, _CPU_MEDIAN_ROWS if x.is_cpu else gpu_rows)
+        if x.is_cpu and self._is_built_in:  # A user's module may not be safe in threads.
+            return torch.cat(map_in_threads(self._predict, chunks))
+        return torch.cat([self._predict(chunk) for chunk in chunks])
 
     def calibrate(self, points: Tensor) -> Tensor:
         """Return `points` `[batch, d]` at the ensemble's `sharpness`, and balanced."""
@@ -168,7 +171,7 @@ class BoostedEnsemble(nn.Module):
         if example is None:
             shape = _TRIAL_ROWS, self.learners[0].arguments["in_features"]
             example = torch.randn(shape, generator=torch.Generator().manual_seed(0), device="cpu")
-        x = example.detach().cpu()
+        x = example[:_TRIAL_ROWS].detach().cpu()
         try:
             for member in ensemble.members:
                 member.probe(x)
@@ -226,7 +229,7 @@ class BoostedEnsemble(nn.Module):
         return x.split(max(1, n_rows // self.target.rows_per_input))
 
     def _predict(self, x: Tensor) -> Tensor:
-        n_rows = _GPU_NETWORK_ROWS if self._is_built_in else _CHUNK_ROWS
+        n_rows = _GPU_NETWORK_ROWS if self._is_built_in and not x.is_cpu else _NETWORK_ROWS
         parts = [self.member_points(chunk) for chunk in self._split(x, n_rows)]
         points = torch.cat(parts) if len(parts) > 1 else parts[0]
         return self.calibrate(self.median(points, self.votes))

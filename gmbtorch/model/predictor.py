@@ -18,6 +18,7 @@ from gmbtorch.model.extrapolation import follow_lines
 from gmbtorch.targets import Steps, Target
 from gmbtorch.utils.devices import upload
 from gmbtorch.utils.modules import State
+from gmbtorch.utils.threads import count_threads
 
 _ADJUSTMENTS = {
     "conformal_scores",
@@ -27,8 +28,8 @@ _ADJUSTMENTS = {
     *TrainingDomain._fields,
 }
 # A CPU is fastest on what fits in its cache. A GPU makes Python wait a few times for each chunk.
-_CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 8192, 2**17
-_GPU_CHUNK_CELLS = 2**25  # Bounds the memory of a chunk of wide rows.
+_ROWS_A_THREAD, _GPU_CHUNK_ROWS = 4096, 2**17
+_MAX_CHUNK_CELLS = 2**26  # Bounds the memory of a chunk of wide rows.
 _LINES_IN_CHUNK = 1 / 128  # Following a line takes the memory of many plain rows.
 _PREFIX = "adjustments."
 
@@ -67,10 +68,9 @@ class Predictor:
     @property
     def chunk_rows(self) -> int:
         """How many rows of a table to predict at once."""
-        if self.device.type == "cpu":
-            return _CPU_CHUNK_ROWS
-        width = self.target.d + self.ensemble.members[0].spec.arguments["in_features"]
-        return min(max(_GPU_CHUNK_CELLS // width, _CPU_CHUNK_ROWS), _GPU_CHUNK_ROWS)
+        wanted = _ROWS_A_THREAD * count_threads() if self.device.type == "cpu" else _GPU_CHUNK_ROWS
+        width = self.target.d + self.ensemble.learners[0].arguments["in_features"]
+        return min(wanted, max(_MAX_CHUNK_CELLS // width, _ROWS_A_THREAD))
 
     def map(self, function: Callable[[Tensor], Tensor], chunks: Chunks) -> Tensor:
         """Apply `function` to the inputs on the ensemble's device, and gather it on the CPU."""

@@ -25,25 +25,28 @@ def write_checked(
     inputs: dict[str, NDArray[Any]],
     expected: Iterable[Tensor],
 ) -> None:
-    """Write `model`, unless its first outputs for these `inputs` are not the `expected` ones."""
+    """Write `model`, unless its first outputs for these `inputs` are not the `expected` ones.
+
+    The rows are tried as one batch, and one at a time.
+    """
     contents = model.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_FATAL_LOGS
     try:
         session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
         together = session.run(None, inputs)
-        alone = session.run(None, {name: cells[:1] for name, cells in inputs.items()})
+        rows = zip(*(np.split(cells, len(cells)) for cells in inputs.values()), strict=True)
+        alone = [session.run(None, dict(zip(inputs, row, strict=True))) for row in rows]
     except Exception as error:  # Its errors have no common base.
         raise ValueError(f"onnxruntime cannot run the exported model: {error}") from error
 
     for number, wanted in enumerate(expected):
-        # The first row is compared as it came out alone, to show that one row works.
-        found = np.concatenate([alone[number], together[number][1:]])
-        if (share := _wrong_share(found, wanted.numpy())) > _MAX_WRONG_SHARE:
+        runs = together[number], np.concatenate([outputs[number] for outputs in alone])
+        if (share := max(_wrong_share(found, wanted.numpy()) for found in runs)) > _MAX_WRONG_SHARE:
             raise ValueError(
                 f"the exported {model.graph.output[number].name!r} differs from the model's in "
-                f"{share:.0%} of the trial rows, so nothing was written. A learner must not be "
-                "random in eval mode, nor mix the rows of a batch"
+                f"{share:.0%} of the trial rows, so nothing was written. A learner must not mix "
+                "the rows of a batch, nor be random in eval mode"
             )
     with atomic_write(Path(path).expanduser()) as scratch:
         scratch.write_bytes(contents)
