@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gmbtorch.data.chunks import Lines
-from gmbtorch.data.table.domain import TrainingDomain, as_chunk
+from gmbtorch.data.table.domain import as_chunk
 from gmbtorch.data.table.features import EncodedTable, TableEncoder
 from gmbtorch.model.extrapolation import follow_lines
 from gmbtorch.model.predictor import Predictor
@@ -76,9 +76,11 @@ class _Steps:
         self.ensemble = trace(ensemble, x, what=ensemble.description)
         if (domain := predictor.domain) is None:
             return
-        self.domain: TrainingDomain = domain
         self.stand_ins, points = graph.constant(domain.stand_ins), ensemble(x)
         self.extend = trace(target.extend, points, what=f"the extension of {target.kind}")
+        self.has_range = bool(domain.knots.isfinite().any())  # Categories alone have none.
+        if not self.has_range:
+            return
 
         def draw(x: Tensor, numbers: Tensor) -> tuple[Tensor, ...]:
             return tuple(domain.lines(x, numbers, examples.owners, encoder))
@@ -102,6 +104,8 @@ class _Steps:
     ) -> Value:
         """Return the extended points `[n, d']`, mixed and extrapolated where a row needs it."""
         (points,) = self.graph.call(self.extend, self._mixed(x, unknown, has_unknown))
+        if not self.has_range:
+            return points
         inputs = x, unknown, has_unknown, numbers
         return self.graph.replace_rows(points, is_beyond, self._extrapolated, *inputs)
 

@@ -25,17 +25,18 @@ _CHOICES = {"clamp", "clamp_min", "clamp_max", "where", "masked_fill"}
 class _ExactNumbers(TorchFunctionMode):
     """Turns the Python numbers that meet a float64 tensor into such tensors.
 
-    The exporter would round them to float32, in which `1 - 1e-9` is 1.
+    The exporter would round them to float32, in which `1 - 1e-9` is 1. It also fails on a call
+    that mixes an integer with a float, such as `clamp(0, 0.9)`.
     """
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(function, "__name__", "").strip("_")
-        if name in _ARITHMETIC | _COMPARISONS | _CHOICES:
+        if name in _ARITHMETIC | _COMPARISONS | _CHOICES and any(type(a) is float for a in args):
             has_float64 = any(isinstance(a, Tensor) and a.dtype == torch.float64 for a in args)
-            if has_float64 and any(isinstance(a, float) for a in args):
-                args = [_as_tensor(a) if isinstance(a, int | float) else a for a in args]
+            convert = _as_tensor if has_float64 else float
+            args = [convert(a) if type(a) in (int, float) else a for a in args]
         return function(*args, **kwargs or {})
 
 

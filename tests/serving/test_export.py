@@ -139,6 +139,18 @@ def test_a_vote_of_stumps_gives_its_labels(tmp_path):
     np.testing.assert_array_equal(found["label"], model.predict(new))
 
 
+def test_a_table_of_categories_alone(tmp_path):
+    y = line()[1]
+    X = pd.DataFrame(
+        {"sign": np.where(y > 0, "plus", "minus"), "id": [f"u{k}" for k in range(200)]}
+    )
+    model = gmb.GeoMedClassifier(**QUICK | {"n_rounds": 1}).fit(X, y > 1)
+    model.export_onnx(tmp_path / "m.onnx")
+    new = pd.DataFrame({"sign": ["plus", "minus", "", "zero"], "id": "new"})
+    found = serve(tmp_path / "m.onnx", as_inputs(new))
+    np.testing.assert_allclose(found["probabilities"], model.predict_proba(new), atol=1e-5)
+
+
 def test_the_command_exports_a_released_model(tmp_path):
     source = RELEASED / "vectors.safetensors"
     run(export, ["--model", str(source), "--out", str(tmp_path / "m.onnx")])
