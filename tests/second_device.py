@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from gmbtorch.estimators import pipeline
 from gmbtorch.training import quiet
 
 DEVICE = "sim:0"
@@ -194,6 +195,7 @@ def install():
     torch.sim.is_available = lambda: False
     torch.sim.mem_get_info = lambda device: (2**30, 2**30)
     quiet.Trainer = _trainer
+    pipeline.for_size = lambda hardware, *_: hardware | {"accelerator": "cuda"}
     lightning.LightningModule.log_dict = lambda *_, **__: None
     torch.tensor, torch.as_tensor = map(_by_way_of_the_cpu, (torch.tensor, torch.as_tensor))
     torch.inference_mode = torch.no_grad

@@ -31,7 +31,7 @@ from gmbtorch.model.calibration import fit_calibration
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.targets import Target
 from gmbtorch.utils.modules import evaluating, snapshot
-from gmbtorch.utils.seeds import round_seed, seed_generators
+from gmbtorch.utils.seeds import draw_seed, round_seed, seed_generators
 
 _MAX_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the validation rows.
 
@@ -51,6 +51,7 @@ class Booster:
         learners: The rounds take these in turn.
         members: A record of each member that was admitted.
         history: A record of each round, also of those that gave no member.
+        row_weights: `[n]`, summing to 1: the weights that the next member would train on.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Booster:
         self._check_learners()
         log_weights = train.weights.log().log_softmax(0)
         self.weights = RowWeights(log_weights, log_weights)
+        self.row_weights = log_weights.exp()
         self.members: list[MemberRecord] = []
         self.history: History = []
 
@@ -84,16 +86,15 @@ class Booster:
         """Why no further round should run, or None if one should."""
         return reason_to_stop(self.history, self.config)
 
-    @property
-    def row_weights(self) -> Tensor:
-        """`[n]`, summing to 1: the weights that the next member would train on."""
-        return self.weights.log_training_weights.exp()
+    def next_block(self, at_most: int | None = None) -> list[RoundSpec]:
+        """Return the rounds that are left of the present block, or a few of them. This seeds torch.
 
-    def next_block(self) -> list[RoundSpec]:
-        """Return the rounds to run next, all on the present weights. This seeds torch."""
+        All the members of a block train on the weights that the rows had when it began.
+        """
         done, config = len(self.history), self.config
-        size = 1 if done < len(self.earlier.members) else config.block_size
-        block = [self._new_round(place) for place in range(min(size, config.n_rounds - done))]
+        left = min(config.block_size - done % config.block_size, config.n_rounds - done)
+        size = 1 if done < len(self.earlier.members) else min(left, at_most or left)
+        block = [self._new_round(place) for place in range(size)]
         if self.worker.rank:  # Every process has the same members, but batches of its own.
             seed = round_seed(config.random_state + self.worker.rank, done + self.earlier.discarded)
             seed_generators(seed, self.worker.device)
@@ -119,12 +120,14 @@ class Booster:
                 **result._asdict(),
                 "members": len(self.members),
                 "train_steps": train_steps,
-                "effective_rows": float(1 / self.row_weights.square().sum()),
+                "effective_rows": float(1 / (2 * self.weights.log_training_weights).exp().sum()),
                 "product_bound": product_bound,
                 "validation_score": score,
                 "learner": spec.member.spec.name,
             }
         )
+        if len(self.history) % self.config.block_size == 0:
+            self.row_weights = self.weights.log_training_weights.exp()
 
     def points(self, member: Member, rows: Rows, inputs: Tensor | None = None) -> Tensor:
         """Return the member's points `[n, d]` on the CPU, for all or some of the inputs."""
@@ -144,10 +147,9 @@ class Booster:
 
         return self._evaluate(member, measure, self.train, None)
 
-    def ensemble(self, n_members: int | None = None) -> BoostedEnsemble:
-        """Calibrate and certify the first members, by default the best number, on the CPU."""
-        config, target, records = self.config, self.target, self._voters(n_members)
-        ensemble = self._join(records)
+    def calibrated(self, n_members: int | None = None) -> BoostedEnsemble:
+        """Return the first members' ensemble on the device, calibrated but with no certificate."""
+        config, target, ensemble = self.config, self.target, self._join(self._voters(n_members))
         out_of_fold = None
         if self.earlier.sharpness is not None:
             ensemble.sharpness = self.earlier.sharpness
@@ -156,6 +158,12 @@ class Booster:
             ensemble.sharpness = self.worker.first(sharpness)
         if config.balance:
             balance(ensemble, self.train, out_of_fold, self.worker)
+        return ensemble
+
+    def ensemble(self, n_members: int | None = None) -> BoostedEnsemble:
+        """Calibrate and certify the first members, by default the best number, on the CPU."""
+        config, target, records = self.config, self.target, self._voters(n_members)
+        ensemble = self.calibrated(n_members)
         # A member that hits a row within its own epsilon also hits it within the largest.
         terms = max(record.epsilon for record in records), config.alpha, config.gamma
         claim = Claim(config.geometry, target.d, target.is_one_hot, *terms)
@@ -195,6 +203,7 @@ class Booster:
         return {
             "seed": self.config.random_state,
             "weights": vars(self.weights),
+            "row_weights": self.row_weights,
             "members": [record._asdict() for record in self.members],
             "history": self.history,
         }
@@ -202,6 +211,7 @@ class Booster:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.config = replace(self.config, random_state=state["seed"])
         self.weights, self.history = RowWeights(**state["weights"]), list(state["history"])
+        self.row_weights = state["row_weights"]
         self.members = [MemberRecord(**record) for record in state["members"]]
 
     def _evaluate(
@@ -234,6 +244,8 @@ class Booster:
         learner, state = self.earlier.members[done] if is_replay else (in_turn, None)
         seed_generators(round_seed(config.random_state, number), device)
         member = Member.create(self.learners[learner], self.train.example).to(device)
+        batch_seed, dropout_seed = (draw_seed(None) + self.worker.rank for _ in range(2))
+        member.seed_dropout(dropout_seed)
         previous = [record.state for record in self.members if record.learner == learner]
         is_warm = config.start == "warm" and bool(previous)
         if is_replay or is_warm:
@@ -244,7 +256,10 @@ class Booster:
 
         # Members come in groups, and each group leaves out a different fold. A warm member
         # has already seen every row. A frozen one sees none, so it needs no rows excluded.
-        group = (len(self.members) + place) // config.members_per_fold
+        # A block's members may all train at once, so each counts as if it will be kept.
+        begun = done - done % config.block_size
+        kept = self.history[begun - 1]["members"] if begun else 0
+        group = (kept + done - begun + place) // config.members_per_fold
         fold = self._fold(group)
         has_fold = member.is_frozen or not (is_warm or member.fits_itself)
         has_fold = has_fold and self._can_spare(fold)
@@ -257,6 +272,7 @@ class Booster:
             group=group if has_fold else None,
             held_out=fold.inputs,
             excluded=fold.excluded if has_fold and not member.is_frozen else fold.excluded[:0],
+            seed=batch_seed,
         )
 
     def _fold(self, group: int) -> Fold:

@@ -56,6 +56,7 @@ def resolve_rounds(
         "alpha": _alpha(options),
         "shrinkage": _GENTLE_SHRINKAGE if options.epsilon == "auto" and not is_vote else 1.0,
         "start": "fresh",
+        "block_size": 1,
         "holdout": 0.1,
         "members_per_fold": MIN_MEMBERS,
         "monitor": "divergence" if is_vote else target.scores[0],
@@ -66,7 +67,7 @@ def resolve_rounds(
     values["balance"] = options.calibrate and target.is_density and not (options.gamma or is_vote)
     # Sharpness scales the odds of rare outcomes, so a few held-out ones would decide their rate.
     values["calibrate"] = values["balance"] and not target.is_mostly_one_value
-    values["block_size"] = 1 if options.start == "warm" else options.block_size
+    values["block_size"] = 1 if options.start == "warm" else values["block_size"]
     values["random_state"] = seed
     return BoostingConfig(**values)
 
@@ -87,7 +88,7 @@ def check_rounds(options: BoostingOptions, target: Target) -> None:
         check_number("shrinkage", options.shrinkage, least=0)
     check_choice("reweighting", options.reweighting, ["indicator", "surrogate"])
     check_choice("start", options.start, ["auto", "fresh", "warm"])
-    check_integer("block_size", options.block_size, least=1)
+    check_integer("block_size", options.block_size, least=1, also=["auto"])
     check_choice("monitor", options.monitor, ["auto", *target.scores, "divergence", "tail", None])
     check_integer("patience", options.patience, least=1, also=[None])
     if options.holdout != "auto":

@@ -1,5 +1,7 @@
 """One member's gradient descent: its loss, and when to stop. The optimiser is the caller's."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -8,10 +10,12 @@ from gmbtorch.boosting.early_stopping import EarlyStopping
 from gmbtorch.boosting.rounds import RoundSpec
 from gmbtorch.boosting.weights import automatic_epsilon
 from gmbtorch.data.batches import Batch
+from gmbtorch.data.rows import subsample
 from gmbtorch.maths.surrogates import surrogate_cost
+from gmbtorch.members.stacking import stacked_outputs
 from gmbtorch.model.calibration import calibrated_scores
 
-_CALIBRATION_ROWS = 2048
+_MAX_CHECKED_ROWS, _CALIBRATION_ROWS = 8192, 512
 
 
 class Descent:
@@ -33,19 +37,25 @@ class Descent:
 
     @property
     def is_finished(self) -> bool:
-        """Whether more steps would not help."""
-        return not self.spec.needs_steps or bool(self.stopping and self.stopping.should_stop)
+        """Whether the member has had all its steps, or more would not help."""
+        has_stopped = bool(self.stopping and self.stopping.should_stop)
+        return not self.spec.needs_steps or has_stopped or self.steps >= self.max_steps
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the mean cost over the batch's rows and the learner's branches."""
+        target = self.booster.target
+        points = self.spec.member.branch_points(batch.x, target, batch.drawn(target.rows_per_input))
+        return self.cost(points, batch.y)
+
+    def cost(self, points: Tensor, y: Tensor) -> Tensor:
+        """Return the mean cost of the member's `points` `[rows, branches, d]`."""
         target, geometry = self.booster.target, self.booster.geometry
-        drawn = batch.positions(target.rows_per_input) if target.rows_per_input > 1 else None
-        points = geometry.floored(self.spec.member.branch_points(batch.x, target, drawn))
+        points = geometry.floored(points)
         surrogate = self.booster.config.surrogate
         if surrogate == "log" or self.epsilon is None:
             with torch.autocast(points.device.type, enabled=False):
-                return target.log_loss(points, batch.y, geometry)
-        truth = target.encode(batch.y).to(points.dtype)[:, None]
+                return target.log_loss(points, y, geometry)
+        truth = target.encode(y).to(points.dtype)[:, None]
         return surrogate_cost(surrogate, geometry, truth, points, self.epsilon).mean()
 
     def after_step(self) -> None:
@@ -72,8 +82,18 @@ class Descent:
 
     def _held_out_scores(self) -> Tensor:
         booster, spec, train = self.booster, self.spec, self.booster.train
-        rows, device = train.rows_of(spec.held_out), booster.worker.device
-        points = booster.points(spec.member, train, spec.held_out).to(device)
+        inputs = subsample(spec.held_out, _MAX_CHECKED_ROWS // train.per_input, seed=0)
+        rows, device = train.rows_of(inputs), booster.worker.device
+        points = booster.points(spec.member, train, inputs).to(device)
         y, weights = train.y[rows].to(device), spec.weights[rows].to(device)
         scores = weights * calibrated_scores(booster.target, points, y, weights, _CALIBRATION_ROWS)
         return booster.worker.first(scores.cpu())
+
+
+def stacked_loss(descents: Sequence[Descent], batch: Batch) -> Tensor:
+    """Return the sum of the losses of like members, with one pass of the learners and the head."""
+    target, learners = descents[0].booster.target, [d.spec.member.learner for d in descents]
+    raw = stacked_outputs(learners, batch.x.unflatten(0, (len(learners), -1)), shared_input=False)
+    points = target.head(raw.flatten(0, 1), batch.drawn(target.rows_per_input))
+    costs = map(Descent.cost, descents, points.chunk(len(descents)), batch.y.chunk(len(descents)))
+    return torch.stack(list(costs)).sum()

@@ -31,15 +31,16 @@ class BoostingOptions:
             "surrogate" capped at 1, which needs a fixed epsilon.
         start: Each member starts "fresh", or "warm" from its learner's previous member, at a third
             of the learning rate. "auto" is fresh, unless an estimator finds no noise.
-        block_size: How many fresh members train side by side in one epoch, on the same weights.
-            1 is the paper's algorithm. Warm members always train one at a time.
+        block_size: How many fresh members in turn train on the same weights, and so may train side
+            by side. 1 is the paper's algorithm. "auto" is 1, except that an estimator that
+            reweights gently takes `0.75 / shrinkage`, up to 6. Warm members take 1.
         monitor: The validation score that picks how many members to keep: one of the target's
             scores, the mean "divergence", or "tail", the mean of the worst 5% of divergences.
             "auto" is the target's first score. None keeps every member.
         patience: Stop after this many rounds without a better ensemble. None never does.
         holdout: The share of the rows that a fresh member leaves out, for early stopping and for
             calibration. In a table that is about 2,048 rows at most. "auto" is 0.1, or 0.2 in a
-            table of under 200 rows.
+            table of under 200 rows, or 0.05 for the fast preset from 5,000 rows.
         members_per_fold: How many members in turn leave out the same rows. "auto" is 3, so that
             their median can be calibrated. An estimator takes 1, which holds out more rows in all,
             for outcomes and for a table that is small or has groups or dates.
@@ -58,7 +59,7 @@ class BoostingOptions:
     shrinkage: float | Auto = "auto"
     reweighting: Literal["indicator", "surrogate"] = "indicator"
     start: Literal["auto", "fresh", "warm"] = "auto"
-    block_size: int = 1
+    block_size: int | Auto = "auto"
     monitor: str | None = "auto"
     patience: int | None = 4
     holdout: float | Auto = "auto"

@@ -22,6 +22,7 @@ class RoundSpec(NamedTuple):
         group: The number of the fold that it never sees, or None if there is no such fold.
         held_out: The numbers of that fold's inputs.
         excluded: The numbers of the rows that it must not train on.
+        seed: The seed of its batches.
     """
 
     member: Member
@@ -32,6 +33,7 @@ class RoundSpec(NamedTuple):
     group: int | None
     held_out: Tensor
     excluded: Tensor
+    seed: int
 
     @property
     def training_weights(self) -> Tensor:

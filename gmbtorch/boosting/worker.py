@@ -1,6 +1,6 @@
 """One process of a fit: its device, and what it does together with the other processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -8,8 +8,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from gmbtorch.data.rows import Rows
+from gmbtorch.utils.threads import has_task_threads, map_in_threads
 
 Value = TypeVar("Value")
+
+_CHUNKS_AT_ONCE = 32
 
 
 class Worker(NamedTuple):
@@ -63,10 +66,24 @@ class Worker(NamedTuple):
         # One tensor takes all the results. Many small ones, left between each chunk's large
         # temporaries, would keep the allocator from reusing that memory.
         results, start = None, 0
-        for x, y in rows.read(inputs.split(rows.chunk_size)) if len(inputs) else ():
-            part = function(x.to(self.device), y.to(self.device)).cpu()
+        chunks: Sequence[Tensor] = inputs.split(rows.chunk_size) if len(inputs) else []
+        for part in self._parts(function, rows, chunks):
             if results is None:
-                results = part.new_empty(len(inputs) * len(part) // len(x), *part.shape[1:])
+                results = part.new_empty(len(inputs) * len(part) // len(chunks[0]), *part.shape[1:])
             results[start : start + len(part)] = part
             start += len(part)
         return results
+
+    def _parts(
+        self, function: Callable[[Tensor, Tensor], Tensor], rows: Rows, chunks: Sequence[Tensor]
+    ) -> Iterator[Tensor]:
+        def apply(some: Sequence[Tensor]) -> Iterator[Tensor]:
+            for x, y in rows.read(some):
+                yield function(x.to(self.device), y.to(self.device)).cpu()
+
+        if not (self.device.type == "cpu" and has_task_threads()):
+            yield from apply(chunks)
+            return
+        for start in range(0, len(chunks), _CHUNKS_AT_ONCE):
+            some = chunks[start : start + _CHUNKS_AT_ONCE]
+            yield from map_in_threads(lambda chunk: next(apply([chunk])), some)

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from gmbtorch.data.rows import Rows
+from gmbtorch.utils.devices import upload
 
-_MAX_ROWS_PER_INPUT = 16
+_MAX_ROWS_PER_INPUT = 12
 
 
 class Batch(NamedTuple):
@@ -29,25 +30,34 @@ class Batch(NamedTuple):
     y: Tensor
     row_numbers: Tensor
 
-    def positions(self, per_input: int) -> Tensor:
-        """Return where the drawn rows lie among all `inputs * per_input` rows of `x`."""
+    def drawn(self, per_input: int) -> Tensor | None:
+        """Return where the rows lie among all `inputs * per_input` of `x`, unless they are all."""
+        if per_input == 1:
+            return None
         firsts = per_input * torch.arange(len(self.x), device=self.row_numbers.device)
         return (firsts[:, None] + self.row_numbers.view(len(self.x), -1) % per_input).flatten()
 
     def chunk(self, n_parts: int) -> list["Batch"]:
-        """Cut the batch into equal parts, one for each member that is being trained."""
+        """Cut the batch into equal parts, such as one for each member that is being trained."""
         return list(map(Batch, *(tensor.chunk(n_parts) for tensor in self)))
 
 
-def draw_batches(rows: Rows, weights: Sequence[Tensor], size: int, steps: int) -> Iterator[Batch]:
+def draw_batches(
+    rows: Rows, weights: Sequence[Tensor], size: int, steps: int, seed: int
+) -> Iterator[Batch]:
     """Yield `steps` batches. Each has `size` inputs for every `[rows]` tensor in `weights`."""
-    generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
+    generator = torch.Generator().manual_seed(seed)
     streams = [_draw_rows(one.view(len(rows), -1), size, generator) for one in weights]
-    to_read, to_yield = tee(torch.cat([next(s) for s in streams]) for _ in range(steps))
+    at_once = rows.batches_per_read
+    counts = [min(at_once, steps - start) for start in range(0, steps, at_once)]
+    draws = (torch.cat([next(s) for _ in range(count) for s in streams]) for count in counts)
+    to_read, to_yield = tee(draws)
     inputs = (drawn[:, 0] // rows.per_input for drawn in to_read)
-    for (x, y), drawn in zip(rows.read(inputs, training=True), to_yield, strict=True):
-        batch = Batch(x, y, drawn.flatten())
-        yield batch._replace(y=y[batch.positions(rows.per_input)]) if rows.per_input > 1 else batch
+    for (x, y), drawn, count in zip(rows.read(inputs, generator), to_yield, counts, strict=True):
+        several = Batch(x, y, upload(drawn.flatten(), y.device))
+        if (places := several.drawn(rows.per_input)) is not None:
+            several = several._replace(y=y[places])
+        yield from several.chunk(count)
 
 
 def _draw_rows(weights: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:

@@ -8,14 +8,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from gmbtorch.utils.checks import check_weights
+from gmbtorch.utils.devices import upload
+
+_GPU_CHUNK_ROWS = 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +32,10 @@ class Rows(ABC):
         groups: `[inputs]`, a number for each group of inputs that a split must keep together.
         ages: `[inputs]`, the steps from each input's first row to the end of the data. Rows that
             have ages are split by time.
+        batches_per_read: How many training batches to read as one, to share the calls' overhead.
     """
 
+    batches_per_read: ClassVar[int] = 4
     ids: Tensor
     weights: Tensor
     chunk_size: int
@@ -41,8 +46,8 @@ class Rows(ABC):
         return len(self.ids)
 
     @abstractmethod
-    def read(self, batches: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
-        """Yield `(x, y)` for each tensor of input numbers. `training` allows augmentation."""
+    def read(self, batches: Iterable[Tensor], generator: Generator | None = None) -> Iterable[Any]:
+        """Yield `(x, y)` for each tensor of input numbers. A `generator` allows augmentation."""
 
     @property
     def per_input(self) -> int:
@@ -95,29 +100,30 @@ class TensorRows(Rows):
 
     tensors: tuple[Tensor, ...]
 
-    def read(self, batches: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
+    def read(self, batches: Iterable[Tensor], generator: Generator | None = None) -> Iterable[Any]:
         for inputs in batches:
-            ids = self.ids[inputs].to(self.tensors[0].device)
+            ids = upload(self.ids.index_select(0, inputs), self.tensors[0].device)
             yield [tensor.index_select(0, ids) for tensor in self.tensors]
 
     def to(self, device: torch.device) -> Self:
-        """Move the tensors to a GPU, if they take at most half of its free memory."""
-        if device.type == "cpu":
+        """Move the tensors to a GPU that has room for them."""
+        if not has_room(device, self.tensors):
             return self
-        free_bytes, _ = torch.get_device_module(device).mem_get_info(device)
-        if sum(tensor.nbytes for tensor in self.tensors) > free_bytes / 2:
-            return self
-        return replace(self, tensors=tuple(tensor.to(device) for tensor in self.tensors))
+        tensors = tuple(tensor.to(device) for tensor in self.tensors)
+        is_table = tensors[0].ndim == 2  # Images and the like could fill the device's memory.
+        chunk_size = _GPU_CHUNK_ROWS if is_table else self.chunk_size
+        return replace(self, tensors=tensors, chunk_size=chunk_size)
 
 
 @dataclass(frozen=True, eq=False)
 class DatasetRows(Rows):
     """Rows of a map-style dataset, which is only ever read a batch at a time."""
 
+    batches_per_read: ClassVar[int] = 1
     dataset: Dataset
     num_workers: int
 
-    def read(self, batches: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
+    def read(self, batches: Iterable[Tensor], generator: Generator | None = None) -> Iterable[Any]:
         sampler = (self.ids[inputs].tolist() for inputs in batches)
         return DataLoader(self.dataset, batch_sampler=sampler, num_workers=self.num_workers)
 
@@ -131,6 +137,14 @@ def as_rows(dataset: Any, weights: Any = None, batch_size: int = 1, num_workers:
     if type(dataset) is TensorDataset:  # A subclass may transform its rows.
         return TensorRows(ids, weights, max(batch_size, 2048), dataset.tensors)
     return DatasetRows(ids, weights, batch_size, dataset, num_workers)
+
+
+def has_room(device: torch.device, tensors: Iterable[Tensor]) -> bool:
+    """Return whether `device` is a GPU, of whose free memory the tensors take at most half."""
+    if device.type == "cpu":
+        return False
+    free_bytes, _ = torch.get_device_module(device).mem_get_info(device)
+    return sum(tensor.nbytes for tensor in tensors) <= free_bytes / 2
 
 
 def subsample(values: Tensor, limit: int, seed: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Check an estimator's options, resolve them into a frozen config, and write both as JSON."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +12,9 @@ from gmbtorch.members.spec import LearnerSpec, as_specs, json_values
 from gmbtorch.targets import Target
 from gmbtorch.utils.checks import check_choice, check_integer, check_number
 from gmbtorch.utils.serialisation import to_json
+
+# A block is so short that its last member's weights would hardly differ from its first's.
+_SHRINKAGE_PER_BLOCK, _MAX_BLOCK = 0.75, 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,11 @@ def resolve(options: EstimatorOptions, target: Target, seed: int) -> FitConfig:
     """Return the config, once the defaults and the pilots have chosen the sizes and the rates."""
     learners = as_specs(options.learner, options.learner_args)
     rounds = resolve_rounds(options, target, len(learners), seed)
+    if options.block_size == "auto" and rounds.start == "fresh" and rounds.epsilon is None:
+        gentle_rounds = _SHRINKAGE_PER_BLOCK / max(
+            rounds.shrinkage, _SHRINKAGE_PER_BLOCK / _MAX_BLOCK
+        )
+        rounds = replace(rounds, block_size=max(1, int(gentle_rounds)))
     if (validation_fraction := options.validation_fraction) == "auto":
         # A fresh member on gentle weights can only help, so there is no need to validate it.
         is_forceful = rounds.start == "warm" or rounds.shrinkage * rounds.n_rounds > 2

@@ -16,6 +16,7 @@ from gmbtorch.members.spec import as_specs
 
 _ROWS_PER_RARE_ROW = 10
 _FEW_ROWS = 200
+_FEW_FEATURES = 5
 
 
 class Preset(NamedTuple):
@@ -25,18 +26,20 @@ class Preset(NamedTuple):
         effort: Scales a member's default steps.
         pilots: Whether short pilot fits tune the other options to the data.
         network_args: Arguments for the built-in networks for tables.
+        series_width: The width of the built-in network for series.
     """
 
     n_rounds: int
     effort: float
     pilots: bool
     network_args: dict[str, Any]
+    series_width: int = 96
 
 
 PRESETS = {
     "fast": Preset(3, 0.5, False, {"n_branches": 2}),
-    "balanced": Preset(DEFAULT_ROUNDS, 1.0, True, {}),
-    "best": Preset(11, 1.5, True, {"width": 192}),
+    "balanced": Preset(DEFAULT_ROUNDS, 1.0, True, {"n_branches": 2}),
+    "best": Preset(11, 1.5, True, {"width": 192}, series_width=192),
 }
 
 
@@ -60,6 +63,8 @@ MEDIUM = Regularisation(0.012, 250, 0.1)
 HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
 _STEPS_PER_ROW_OF_TINY_TABLE = 4
 _FOR_SERIES = Regularisation(0.005, 900)
+_SERIES_EFFORT = 0.145  # The rows of series repeat one another, and so need fewer steps.
+_SMALL_PANEL = 50_000  # Rows. Fewer take no fewer steps.
 
 
 def fill(options: EstimatorOptions, **choices: Any) -> EstimatorOptions:
@@ -104,6 +109,20 @@ def for_tiny_table(
     return regularisation.apply(fill_args(options, [PeriodicMLP], bandwidth=0.1))
 
 
+def for_fast_large_table(options: EstimatorOptions, x: Tensor) -> EstimatorOptions:
+    """Choose for the fast preset, which has no pilots, where the rows are too many to memorise.
+
+    Branches and large folds then add little, and their cost is better spent on steps. Rows that lie
+    densely in a few features also support finer waves.
+    """
+    preset = PRESETS["fast"]._replace(effort=0.55, network_args={"n_branches": 1})
+    if len(many_valued(x)) <= _FEW_FEATURES:
+        preset = preset._replace(effort=0.8)
+        options = fill_args(options, [PeriodicMLP], bandwidth=5.0, n_frequencies=48)
+    options = for_table(fill(options, holdout=0.05), preset, x)
+    return LIGHT._replace(learning_rate=0.02).apply(options)
+
+
 def for_rare_outcomes(options: EstimatorOptions, n_rows: int, share: float) -> EstimatorOptions:
     """Choose for a target that has one value in all but a `share` of its rows, as claims do."""
     # The few other rows hold the information, and more steps would only memorise them.
@@ -118,11 +137,12 @@ def for_series(options: EstimatorOptions, windowing: Windowing, n_windows: int) 
     for spec in as_specs(options.learner):
         if spec.built_in and spec.factory is not SeasonalMLP:
             raise ValueError(f"learner {spec.name} is for tables, and cannot read series")
-    # Windows overlap, so a few dozen are soon memorised.
-    steps = min(default_steps(n_windows), 10 + n_windows // 2)
-    options = _FOR_SERIES.apply(_sized(options, PRESETS[options.preset], 64, steps))
+    steps = round(_SERIES_EFFORT * default_steps(max(n_windows * windowing.horizon, _SMALL_PANEL)))
+    steps = min(steps, 10 + n_windows // 2)  # Windows overlap, so a few dozen are soon memorised.
+    preset = PRESETS[options.preset]
+    options = _FOR_SERIES.apply(_sized(options, preset, 64, steps))
     shape = {name: getattr(windowing, name) for name in ("context", "horizon", "season")}
-    return fill_args(options, [SeasonalMLP], **shape)
+    return fill_args(options, [SeasonalMLP], width=preset.series_width, **shape)
 
 
 def _sized(options: EstimatorOptions, preset: Preset, batch: int, steps: int) -> EstimatorOptions:

@@ -5,7 +5,10 @@ from typing import Any
 import torch
 
 from gmbtorch.estimators.options import EstimatorOptions
+from gmbtorch.members.spec import as_specs
 from gmbtorch.utils.checks import check_choice, check_integer
+
+_MIN_GPU_ROWS = 20_000
 
 
 def trainer_options(options: EstimatorOptions) -> dict[str, Any]:
@@ -25,6 +28,20 @@ def trainer_options(options: EstimatorOptions) -> dict[str, Any]:
         "strategy": "ddp" if needs_ddp else options.strategy,
         "precision": options.precision,
     }
+
+
+def for_size(hardware: dict[str, Any], options: EstimatorOptions, n_rows: int) -> dict[str, Any]:
+    """Keep a small job on the CPU, if the choice is "auto": a GPU would wait for its launches."""
+    is_small = n_rows < _MIN_GPU_ROWS and all(s.built_in for s in as_specs(options.learner))
+    on_cpu = hardware | {"accelerator": "cpu"}
+    is_free = options.accelerator == "auto" and options.devices == 1 and is_plain_cpu(on_cpu)
+    return on_cpu if is_small and is_free else hardware
+
+
+def is_plain_cpu(hardware: dict[str, Any]) -> bool:
+    """Return whether one process trains on the CPU, in full precision."""
+    plain = {"accelerator": "cpu", "strategy": "auto", "precision": "32-true"}
+    return plain.items() <= hardware.items()
 
 
 def is_distributed(devices: int | list[int], num_nodes: int) -> bool:

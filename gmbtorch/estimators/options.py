@@ -24,15 +24,16 @@ class EstimatorOptions(BoostingOptions):
         batch_size: The rows in a step. "auto" is 128, or 256 from 2,000 rows, or 512 from 100,000.
             For series it counts windows, and "auto" is 64.
         steps_per_round: The most steps that a member trains for. "auto" is `18 * rows ** 0.4` and
-            at least 261, times the preset's factor.
+            at least 261, times the preset's factor. Series take a seventh of that, where a row is
+            one step of a window.
         validation_fraction: The share of the rows that picks how many members to keep, if there is
             no `eval_set`. In a table that is at most 20,000 rows, and none if under 5. "auto" is
             0.1 with warm starts, a `monitor` that you name, or `shrinkage * n_rounds > 2`.
             Otherwise every row is boosted and every member is kept.
         missing_values: Numbers that stand for a missing value in any column, such as `[-200]`. By
             default a target that seems to hold such a number is refused; `[]` says that it is real.
-        accelerator: "cpu", "cuda", or "auto" for CUDA where there is one. Apple's MPS lacks
-            float64, and is not used.
+        accelerator: "cpu", "cuda", or "auto" for CUDA where there is one, unless a built-in learner
+            has under 20,000 rows. Apple's MPS lacks float64, and is not used.
         devices: How many processes train on each machine, or a list of GPU numbers; -1 is all GPUs.
         num_nodes: How many machines train.
         strategy: The Lightning strategy: "auto", "ddp" or "ddp_find_unused_parameters_true".

@@ -7,7 +7,7 @@ It is then discarded, and the real members train on all the rows.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +15,8 @@ from torch import Tensor
 from gmbtorch.data.splits import Splitter
 from gmbtorch.distributions.copula import PRIOR_DATES
 from gmbtorch.estimators.config import FitConfig
-from gmbtorch.estimators.running import run_rounds
+from gmbtorch.estimators.notes import Notes
+from gmbtorch.estimators.running import run_trial
 from gmbtorch.estimators.task import FitContext, Task
 from gmbtorch.model.calibration import Sharpness
 from gmbtorch.utils.modules import State
@@ -33,7 +34,9 @@ class Rehearsal(NamedTuple):
     adjustments: State
 
 
-def rehearse(config: FitConfig, task: Task, context: FitContext, splitter: Splitter) -> Rehearsal:
+def rehearse(
+    config: FitConfig, task: Task, context: FitContext, splitter: Splitter, notes: Notes
+) -> Rehearsal:
     """Train each learner once without the latest rows. More rounds reuse the first rehearsal."""
     if previous := context.previous:
         sharpness = None if task.val else previous.ensemble.sharpness
@@ -41,18 +44,30 @@ def rehearse(config: FitConfig, task: Task, context: FitContext, splitter: Split
     if not config.holdout:
         return Rehearsal(config, None, {})
     trial = replace(config, n_rounds=len(config.learners), shrinkage=0.0, monitor=None)
-    callback, worker, _ = run_rounds(trial, task, FitContext(context.seed, context.hardware))
+    found = notes.recall(trial, lambda: _run(trial, task, context))
+    if found["has_fold"]:
+        splitter.fold(task.train, 0, config.holdout)  # This adds the fold to the record.
+    needed = math.ceil(_LONGER * found["safe_steps"] + _MIN_SHARE * config.steps_per_round)
+    config = replace(config, holdout=0.0, steps_per_round=min(config.steps_per_round, needed))
+    return Rehearsal(config, None if task.val else found["sharpness"], found["adjustments"])
+
+
+def _run(config: FitConfig, task: Task, context: FitContext) -> dict[str, Any]:
+    """Run the rehearsal, and return what it found as plain values and tensors."""
+    callback, worker = run_trial(config, task, context)
     booster, ensemble = callback.booster, callback.ensemble.to(worker.device)
     sharpness, adjustments = ensemble.sharpness, task.fit_held_out(booster, ensemble)
-    if any(member.group is not None for member in booster.members):
-        fold = splitter.fold(task.train, 0, config.holdout)
+    if has_fold := any(member.group is not None for member in booster.members):
+        fold = Splitter(context.seed).fold(task.train, 0, config.holdout)
         assert task.train.ages is not None
         n_dates = len(task.train.ages[fold.inputs].unique())
         sharpness = _cautious(sharpness, n_dates, adjustments["series_loadings"])
-    safe_steps = max(member.safe_steps for member in booster.members)
-    needed = math.ceil(_LONGER * safe_steps + _MIN_SHARE * config.steps_per_round)
-    config = replace(config, holdout=0.0, steps_per_round=min(config.steps_per_round, needed))
-    return Rehearsal(config, None if task.val else sharpness, adjustments)
+    return {
+        "has_fold": has_fold,
+        "safe_steps": max(member.safe_steps for member in booster.members),
+        "sharpness": sharpness,
+        "adjustments": adjustments,
+    }
 
 
 def _cautious(sharpness: Sharpness, n_dates: int, loadings: Tensor) -> Sharpness:

@@ -22,6 +22,7 @@ from gmbtorch.model.corrections import WindowCorrections
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.targets import Steps
 from gmbtorch.utils.modules import State
+from gmbtorch.utils.threads import map_on
 
 _MAX_ROWS, _CHUNK_WINDOWS = 12_000, 256
 _SHORT_LENGTHS = 1, 2, 3, 4, 5, 8, 16
@@ -38,7 +39,11 @@ def fit_window_corrections(rows: WindowRows, booster: Booster, ensemble: Boosted
     origins = train.ids[train.numbers(_MAX_ROWS // windowing.horizon)]
     usual = int((~windowing.past(rows.panel, origins).isnan()).sum(1).median())
     lengths = [length for length in _SHORT_LENGTHS if 2 * length <= usual]
-    fitted = [_fit_correction(rows, origins, length, ensemble) for length in [*lengths, None]]
+    fitted = map_on(
+        ensemble.votes.device,
+        lambda n: _fit_correction(rows, origins, n, ensemble),
+        [*lengths, None],
+    )
     columns = [*lengths, usual], *zip(*fitted, strict=True)
     corrections = WindowCorrections(*map(rows.panel.values.new_tensor, columns))
     return booster.worker.first(corrections._asdict())

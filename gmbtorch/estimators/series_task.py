@@ -30,8 +30,7 @@ def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> T
     rows = WindowRows.of(panel, windowing, seed)
     sample = rows.take(rows.numbers(_SAMPLED_ROWS // rows.per_input))
     target = Steps.from_values(sample.y[sample.weights > 0], windowing.horizon, n_bins)
-    tensors = (t for name, t in vars(panel).items() if isinstance(t, Tensor) and name[0] != "_")
-    fingerprint = digest([n_bins, windowing.config()], tensors)
+    fingerprint = digest([n_bins, windowing.config()], panel.tensors.values())
 
     def choose_options(options: EstimatorOptions, _: Pilots) -> EstimatorOptions:
         return for_series(options, windowing, len(rows))

@@ -81,6 +81,13 @@ class FitContext(NamedTuple):
     checkpoint_dir: PathLike | None = None
     previous: PreviousFit | None = None
 
+    @property
+    def checkpoint_folder(self) -> Path | None:
+        """The folder as an absolute path, since Lightning takes one such as http_logs for a URL."""
+        if self.checkpoint_dir is None:
+            return None
+        return Path(self.checkpoint_dir).expanduser().resolve()
+
 
 class FitResult(NamedTuple):
     """A finished fit. `splits` has the ids of the inputs that were set aside for each use."""

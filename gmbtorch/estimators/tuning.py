@@ -1,5 +1,6 @@
 """A small hyperparameter search for tables. Each trial is a pilot: one member, trained briefly."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from gmbtorch.members.spec import as_specs
 from gmbtorch.targets import Target
 
 _MIN_PILOT_ROWS = 100
-_AMPLE_ROWS = 2000
+_AMPLE_ROWS, _AMPLE_SIGNAL_ROWS = 2000, 5000
 _WIDE_TABLE = 50
 _BANDWIDTHS = 0.1, 5.0
 _NOISE_FREE, _LOW_NOISE = 0.002, 0.08  # Shares of the variation that a pilot leaves unexplained.
@@ -42,7 +43,7 @@ class Trial(NamedTuple):
 class Pilots(Protocol):
     """What the search may ask of the data."""
 
-    def run(self, options: EstimatorOptions) -> Trial: ...
+    def run(self, candidates: Sequence[EstimatorOptions]) -> Iterator[Trial]: ...
 
     def related_features(self) -> list[int]: ...
 
@@ -61,15 +62,21 @@ def tune(
         return defaults.for_tiny_table(given, preset, x, pilots.unexplained_by_line())
     options = defaults.for_table(given, preset, x)
     networks = [spec.factory for spec in as_specs(given.learner) if spec.factory in NETWORKS]
+    has_ample_signal = len(x) >= _AMPLE_SIGNAL_ROWS and not (
+        is_grouped or target.is_mostly_one_value
+    )
+    if networks and not preset.pilots and has_ample_signal:
+        return defaults.for_fast_large_table(given, x)
     if not (preset.pilots and networks):
         return (LIGHT if len(x) >= _AMPLE_ROWS else MEDIUM).apply(options)
 
-    best, is_periodic = pilots.run(MEDIUM.apply(options)), networks[0] is PeriodicMLP
+    is_periodic, best = networks[0] is PeriodicMLP, None
     if is_periodic and x.shape[1] >= _WIDE_TABLE and (used := pilots.related_features()):
         narrow = fill_args(options, [PeriodicMLP], used=used)
-        if (trial := _improve(best, [MEDIUM.apply(narrow)], pilots)) is not best:
-            best, options = trial, narrow
-    best = _improve(best, [LIGHT.apply(options), HEAVY.apply(options)], pilots)
+        candidates = [MEDIUM.apply(options), MEDIUM.apply(narrow)]
+        best = _improve(None, candidates, pilots)
+        options = options if best.options is candidates[0] else narrow
+    best = _improve(best, [strength.apply(options) for strength in (MEDIUM, LIGHT, HEAVY)], pilots)
     if is_periodic:
         scaled = [fill_args(best.options, [PeriodicMLP], bandwidth=b) for b in _BANDWIDTHS]
         best = _improve(best, scaled, pilots)
@@ -86,15 +93,17 @@ def tune(
         for spec in as_specs(best.options.learner, best.options.learner_args):
             exact = fill_args(exact, {spec.factory} & set(NETWORKS), **spec.arguments)
         # Faint noise would look the same so far, but longer training could not remove it.
-        longer = pilots.run(replace(exact, steps_per_round=_LONGER * int(options.steps_per_round)))
+        steps = _LONGER * int(options.steps_per_round)
+        (longer,) = pilots.run([replace(exact, steps_per_round=steps)])
         if longer.unexplained < best.unexplained / _LONGER:
             return fill(exact, shrinkage=1.5, start="warm", monitor="tail")
     return fill(best.options, shrinkage=0.25) if best.unexplained < _LOW_NOISE else best.options
 
 
-def _improve(best: Trial, candidates: list[EstimatorOptions], pilots: Pilots) -> Trial:
-    """Try each candidate in order, and return the first that beats `best`, or else `best`."""
-    for options in candidates:
-        if changed_options(options, best.options) and (trial := pilots.run(options)).beats(best):
-            return trial
-    return best
+def _improve(best: Trial | None, candidates: list[EstimatorOptions], pilots: Pilots) -> Trial:
+    """Return the first candidate that beats `best`, or else `best`, which defaults to the first."""
+    baseline = best.options if best else candidates[0]
+    others = [options for options in candidates if changed_options(options, baseline)]
+    trials = pilots.run(others if best else [baseline, *others])
+    best = best or next(trials)
+    return next((trial for trial in trials if trial.beats(best)), best)

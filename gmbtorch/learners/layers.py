@@ -4,6 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import dropout
+
+_MIN_ONEDNN_PRODUCTS = 2**22  # With fewer multiplications, changing the layout costs more.
 
 
 class PeriodicEmbedding(nn.Module):
@@ -33,6 +36,25 @@ class PeriodicEmbedding(nn.Module):
         """Map `[batch, features]` to `[batch, features, size]`."""
         waves = torch.addcmul(self.phases, x.T[..., None], self.frequencies).sin()
         return (waves @ self.weight).transpose(0, 1)
+
+
+class Dense(nn.Linear):
+    """An `nn.Linear` that multiplies large batches with oneDNN on a CPU.
+
+    Torch's default library leaves half the width of AMD's vector units unused.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+        if not (is_plain and x.is_cpu and x.dtype == torch.float32 and _has_onednn()):
+            return super().forward(x)
+        if x.numel() * self.out_features < _MIN_ONEDNN_PRODUCTS:
+            return super().forward(x)
+        return super().forward(x.to_mkldnn()).to_dense()
+
+
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 class Branches(nn.Module):
@@ -85,7 +107,12 @@ class ByteDropout(nn.Module):
 
     Args:
         rate: The probability of dropping an element. It is rounded to a multiple of 1/256.
+
+    Attributes:
+        generator: The source of the bytes on a CPU. By default it is torch's global one.
     """
+
+    generator: torch.Generator | None = None
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -96,7 +123,10 @@ class ByteDropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.dropped):
             return x
-        words = x.new_empty(math.ceil(x.numel() / 8), dtype=torch.int64).random_(-(2**63), None)
+        if not x.is_cpu:
+            return dropout(x, self.dropped / 256)
+        words = x.new_empty(math.ceil(x.numel() / 8), dtype=torch.int64)
+        words.random_(-(2**63), None, generator=self.generator)
         draws = words.view(torch.uint8)[: x.numel()].view(x.shape).to(x.dtype)
         kept = draws.sub_(self.dropped - 1).clamp_(0, 1)
         return x * kept.mul_(256 / (256 - self.dropped))

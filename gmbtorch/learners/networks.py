@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from gmbtorch.learners.layers import Branches, BranchLinear, ByteDropout, PeriodicEmbedding
+from gmbtorch.learners.layers import Branches, BranchLinear, ByteDropout, Dense, PeriodicEmbedding
 
 _EMBEDDING_SIZE = 4
 _MAX_FREQUENCIES = 512  # The limit on the total over all embedded features.
@@ -54,7 +54,7 @@ class MLP(nn.Module):
         self.layers = nn.Sequential(
             ByteDropout(input_dropout),
             Branches(n_branches, in_features),
-            nn.Linear(in_features, width),
+            Dense(in_features, width),
             *(self.block(width, dropout) for _ in range(depth - 1)),
             self.activation(),
             BranchLinear(n_branches, width, out_features),
@@ -62,7 +62,7 @@ class MLP(nn.Module):
 
     def block(self, width: int, dropout: float) -> nn.Module:
         """Build one of the hidden layers that follow the first."""
-        return nn.Sequential(self.activation(), ByteDropout(dropout), nn.Linear(width, width))
+        return nn.Sequential(self.activation(), ByteDropout(dropout), Dense(width, width))
 
     def forward(self, x: Tensor) -> Tensor:
         """Map `[batch, in_features]` to `[batch, n_branches, out_features]`."""
@@ -76,9 +76,7 @@ class ResidualMLP(MLP):
     """
 
     def block(self, width: int, dropout: float) -> nn.Module:
-        return _Residual(
-            nn.LayerNorm(width), nn.Linear(width, width), super().block(width, dropout)
-        )
+        return _Residual(nn.LayerNorm(width), Dense(width, width), super().block(width, dropout))
 
 
 class _Residual(nn.Sequential):
@@ -153,6 +151,7 @@ class PeriodicMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map `[batch, in_features]` to `[batch, n_branches, out_features]`."""
-        x, gates = x[:, self.used], _GATE_SPEED * self.gate_weight
-        embeddings = self.embedding(x[:, self.embedded]) * gates[self.embedded, None]
+        x, gates = x.index_select(1, self.used), _GATE_SPEED * self.gate_weight
+        embeddings = self.embedding(x.index_select(1, self.embedded))
+        embeddings = embeddings * gates.index_select(0, self.embedded)[:, None]
         return self.mlp(torch.cat([x * gates, embeddings.flatten(1)], dim=1))

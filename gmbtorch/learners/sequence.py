@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gmbtorch.learners.layers import ByteDropout
+from gmbtorch.learners.layers import ByteDropout, Dense
 
 _MAX_LAGS = 16  # The most seasons that the decoder looks back.
 _MAX_RECENT_STEPS = 256  # The most past values that the encoder reads individually.
@@ -61,10 +61,10 @@ class SeasonalMLP(nn.Module):
         self.mix = nn.Linear(in_features, _MIXED_CHANNELS)
         n_inputs = self.recent + _MIXED_CHANNELS * (self.cycle + horizon) + 4 * in_features
         self.encoder = nn.Sequential(
-            nn.Linear(n_inputs, width),
+            Dense(n_inputs, width),
             nn.ReLU(),
             ByteDropout(dropout),
-            nn.Linear(width, width),
+            Dense(width, width),
             nn.ReLU(),
             ByteDropout(dropout),
         )
@@ -73,9 +73,9 @@ class SeasonalMLP(nn.Module):
         self.to_all = nn.Linear(width + 4 * in_features, inner)
         self.places = nn.Parameter(torch.zeros(horizon, inner))
         n_own = _STEP_FEATURES + 4 * in_features + 2 * n_lags
-        self.to_own = nn.Linear(n_own, inner)
+        self.to_own = Dense(n_own, inner)
         self.decoder = nn.Sequential(
-            nn.ReLU(), nn.Linear(inner, inner), nn.ReLU(), nn.Linear(inner, out_features // horizon)
+            nn.ReLU(), Dense(inner, inner), nn.ReLU(), nn.Linear(inner, out_features // horizon)
         )
         self.skip = nn.Linear(n_own, out_features // horizon, bias=False)
         for parameter in (*self.decoder[-1].parameters(), self.skip.weight):

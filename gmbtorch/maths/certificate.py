@@ -15,6 +15,7 @@ from gmbtorch.maths.radii import disagreement_radius
 from gmbtorch.maths.steps import VOTE_TIE
 
 _ROUNDING_ROOM = 1 + 1e-5
+_SMALL_RESIDUAL = 1e-4  # Below this, the residual adds too little to beta to seek a better one.
 
 
 @dataclass(frozen=True)
@@ -132,16 +133,23 @@ class Claim(NamedTuple):
         if geometry.residual:
             metric, alpha = geometry.metric, torch.full_like(beta, self.alpha)
             beta = betas(alpha, metric, self.d, residual=residual.double())
-            # Among near-identical members, rounding leaves a large residual but a tiny radius.
-            distances = get_geometry(metric).divergence(members, median[:, None])
-            metric_epsilon = self.epsilon / (math.sqrt(2) if self.geometry == "kl" else 1)
-            beta = beta.minimum(
-                1 + disagreement_radius(distances, votes, self.alpha) / metric_epsilon
-            )
             if self.geometry == "kl":
                 beta = beta * kl_factor(geometry.ratio_bound(self.d))
+            # Among near-identical members, rounding leaves a large residual but a tiny radius.
+            if (is_loose := ~(residual < _SMALL_RESIDUAL)).any():
+                by_radius = self._beta_by_radius(members[is_loose], median[is_loose], votes)
+                beta[is_loose] = beta[is_loose].minimum(by_radius)
         error = geometry.divergence(truth, calibrate(median) if calibrate else median)
         return torch.stack([error, hit_vote, beta], dim=1)
+
+    def _beta_by_radius(self, members: Tensor, median: Tensor, votes: Tensor) -> Tensor:
+        """Return a beta `[n]` that holds for any `median`, from its distances to the members."""
+        geometry = get_geometry(self.geometry)
+        distances = get_geometry(geometry.metric).divergence(members, median[:, None])
+        radius = disagreement_radius(distances, votes, self.alpha)
+        if self.geometry != "kl":
+            return 1 + radius / self.epsilon
+        return (1 + radius * math.sqrt(2) / self.epsilon) * kl_factor(geometry.ratio_bound(self.d))
 
     def certify(
         self, examined: Tensor, weights: Tensor, product_bound: float, is_calibrated: bool = False

@@ -47,4 +47,5 @@ def _is_gram(table: Tensor) -> bool:
 
 
 def _completed(table: Tensor, product: Tensor) -> Tensor:
-    return product if _is_gram(table) else (product[:, None] @ table.mT)[:, 0]
+    # An exported loop cannot take `table.mT`.
+    return product if _is_gram(table) else (product[:, None] @ table.transpose(1, 2))[:, 0]

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
 from gmbtorch.maths import cosines
-from gmbtorch.maths.iteration import TOLERANCE, Step, finish_on_cpu, iterate, pick
+from gmbtorch.maths.iteration import Step, finish_on_cpu, iterate, pick, tolerance_for
 from gmbtorch.maths.weiszfeld import forces, weighted_sum
 
 _ROUNDING = 1e-14  # A squared chord below this joins two copies of one point.
@@ -30,7 +30,7 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
     solver restarts from every member and keeps the best result.
     """
     roots = _roots(points)
-    table, step = cosines.tabulate(roots), partial(_step, tolerance=TOLERANCE[points.dtype])
+    table, step = cosines.tabulate(roots), partial(_step, tolerance=tolerance_for(points.dtype))
     if points.shape[-1] <= 2:
         # On an arc the objective is concave between members, so one of them is optimal.
         return pick(points, _best_member(table, votes))

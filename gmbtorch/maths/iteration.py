@@ -1,7 +1,7 @@
 """Run the steps of an iterative median on a CPU, on a GPU, or into an exported graph.
 
 The step is the same everywhere. A CPU repeats it until each row has converged. Asking that would
-stall a GPU, and a graph cannot ask at all, so those take a fixed number of steps.
+stall a GPU, which takes a fixed number of steps. A graph has a loop of its own.
 """
 
 from collections.abc import Callable
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}
-_MAX_STEPS, _GPU_STEPS, _EXPORTED_STEPS = 500, 24, 10
+_TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-10}
+_EXPORTED_TOLERANCE = 1e-3  # The steps are much of the time that a graph takes for one row.
+_MAX_STEPS, _GPU_STEPS, _MAX_EXPORTED_LEAPS = 500, 24, 20
 _LAST_LEAP = 40  # Extrapolation can overshoot, so later steps are plain ones, which always descend.
 _MAX_RATIO = 0.9  # Caps the convergence ratio that extrapolation assumes.
 
@@ -24,12 +25,17 @@ def can_branch(tensor: Tensor) -> bool:
     return tensor.is_cpu and not torch.compiler.is_exporting()
 
 
+def tolerance_for(dtype: torch.dtype) -> float:
+    """Return the size of subgradient at which a row has converged."""
+    return _EXPORTED_TOLERANCE if torch.compiler.is_exporting() else _TOLERANCES[dtype]
+
+
 def iterate(step: Step, state: Tensor, *constants: Tensor) -> tuple[Tensor, Tensor]:
     """Return the last state `[n, k]`, and a mask `[n]` of the rows that have not converged."""
     if can_branch(state):
         return _until_converged(step, state, constants)
     if torch.compiler.is_exporting():
-        return _in_few_steps(step, state, constants)
+        return _in_exported_loop(step, state, constants)
     for _ in range(_GPU_STEPS):
         state, is_moving = step(state, *constants)
     return state, is_moving
@@ -55,17 +61,24 @@ def pick(values: Tensor, index: Tensor) -> Tensor:
     return values.gather(1, index[..., None].expand(-1, 1, values.shape[-1]))[:, 0]
 
 
-def _in_few_steps(
+def _in_exported_loop(
     step: Step, state: Tensor, constants: tuple[Tensor, ...]
 ) -> tuple[Tensor, Tensor]:
-    """Leap after every third step. Ten such steps come closer than 24 plain ones."""
-    before = state
-    for count in range(1, _EXPORTED_STEPS + 1):
-        earlier, before = before, state
-        state, is_moving = step(state, *constants)
-        if count % 3 == 0:
-            change = state - before
-            state = state + change * _leap(before - earlier, change)[:, None]
+    """Repeat two steps, a leap and a third step. A converged row stays, as on a CPU."""
+
+    def goes_on(count: Tensor, state: Tensor, is_moving: Tensor) -> Tensor:
+        return (count < _MAX_EXPORTED_LEAPS) & is_moving.any()
+
+    def advance(count: Tensor, state: Tensor, is_moving: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        first, _ = step(state, *constants)
+        second, _ = step(first, *constants)
+        change = second - first
+        leapt = second + change * _leap(first - state, change)[:, None]
+        third, still_moves = step(leapt, *constants)
+        return count + 1, third.where(is_moving[:, None], state), is_moving & still_moves
+
+    count, is_moving = state.new_zeros((), dtype=torch.long), torch.ones_like(state[:, 0]).bool()
+    _, state, is_moving = torch.while_loop(goes_on, advance, (count, state, is_moving))
     return state, is_moving
 
 

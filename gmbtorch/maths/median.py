@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import get_geometry
-from gmbtorch.utils.threads import map_in_threads
+from gmbtorch.utils.threads import map_on
 
 # A CPU is fastest when a chunk's temporaries fit in cache, and a GPU when it launches few kernels.
 _CPU_CHUNK_ELEMENTS = 2**20
@@ -86,12 +86,7 @@ def geometric_median(
             if return_residual and solver.residual:
                 residual[rows] = solver.residual(chunk, votes[rows], median[rows])
 
-    starts = range(0, len(points), chunk_rows)
-    if points.is_cpu:
-        map_in_threads(solve, starts)
-    else:
-        for start in starts:
-            solve(start)
+    map_on(points.device, solve, range(0, len(points), chunk_rows))
     median = median.view(*batch, d)
     return (median, residual.view(batch)) if return_residual else median
 

@@ -11,7 +11,7 @@ from torch.linalg import vector_norm
 from torch.nn.functional import embedding_bag
 
 from gmbtorch.maths.divergences import l2
-from gmbtorch.maths.iteration import TOLERANCE, can_branch, finish_on_cpu, iterate, pick
+from gmbtorch.maths.iteration import can_branch, finish_on_cpu, iterate, pick, tolerance_for
 
 
 def l2_median(points: Tensor, votes: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ def _step(centre: Tensor, points: Tensor, votes: Tensor) -> tuple[Tensor, Tensor
     moved = torch.where(force > hold, nearest + (1 - hold / force) / stiffness * pull, nearest)
 
     length, rounding = l2(moved, centre), 2 * torch.finfo(points.dtype).eps
-    is_moving = length * stiffness[:, 0] > TOLERANCE[points.dtype]
+    is_moving = length * stiffness[:, 0] > tolerance_for(points.dtype)
     return moved, is_moving & (length > rounding * vector_norm(moved, dim=-1))
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from gmbtorch.learners import ByteDropout
 from gmbtorch.members.spec import LearnerSpec
 from gmbtorch.targets import Target
 from gmbtorch.utils.modules import State, evaluating
@@ -49,6 +50,13 @@ class Member(nn.Module):
         """Whether training would leave the learner as it is."""
         return not self.fits_itself and not any(p.requires_grad for p in self.parameters())
 
+    def seed_dropout(self, seed: int) -> None:
+        """Give the built-in dropout layers a generator of their own, which no thread shares."""
+        generator = torch.Generator().manual_seed(seed)
+        for layer in self.modules():
+            if isinstance(layer, ByteDropout):
+                layer.generator = generator
+
     def forward(self, x: Tensor, target: Target) -> Tensor:
         """Return the points `[rows, d]` for inputs `x`, as the mean over the learner's branches."""
         points = self.branch_points(x, target)
@@ -58,8 +66,7 @@ class Member(nn.Module):
         """Return the points `[rows, branches, d]`, of all the rows of `x` or only some `rows`."""
         if self.gives_cdf:
             return target.project(lambda values: self._cdf(x, values))[:, None]
-        raw = target.branches(self.learner(x))
-        return target(raw if rows is None else raw.index_select(0, rows))
+        return target.head(self.learner(x), rows)
 
     def probe(self, x: Tensor) -> Tensor:
         """Return the learner's own output in eval mode, or raise if it has the wrong shape."""

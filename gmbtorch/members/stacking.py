@@ -19,8 +19,8 @@ def can_stack(members: Sequence[Member]) -> bool:
 def stacked_outputs(learners: Sequence[nn.Module], x: Tensor, shared_input: bool) -> Tensor:
     """Return the outputs `[T, batch, ...]` of T learners. Gradients reach their own parameters.
 
-    `x` is `[batch, ...]` if it is a `shared_input`, and else `[T, batch, ...]`. The first learner is
-    borrowed for the call, so no other thread may use it meanwhile.
+    `x` is `[batch, ...]` if it is a `shared_input`, and else `[T, batch, ...]`. The first learner
+    is borrowed for the call, so no other thread may use it meanwhile.
     """
     own = [dict(learner.named_parameters()) for learner in learners]
     parameters = {name: torch.stack([one[name] for one in own]) for name in own[0]}

@@ -1,4 +1,4 @@
-"""Translations of the torch operators that ONNX lacks, or that onnxruntime lacks in float64."""
+"""Translations of the torch operators that ONNX lacks, or that lose their float64 on the way."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +22,7 @@ def _searchsorted(ordered: Any, values: Any, *, right: bool = False) -> Any:
     # Padded to a power of two with values that come before nothing, no step can leave the range.
     n_steps = n_ordered.bit_length()
     padding = [0, 2**n_steps - n_ordered]
-    padded = op.Pad(ordered, padding, _constant(np.nan, ordered), [-1])
+    padded = op.Pad(ordered, padding, _scalar_tensor(np.nan, ordered.dtype), [-1])
     pick = op.Gather if len(ordered.shape) == 1 else op.GatherElements
     count = op.Expand(op.Constant(value_int=0), op.Shape(values))
     for step in (2**power for power in reversed(range(n_steps))):
@@ -31,10 +31,17 @@ def _searchsorted(ordered: Any, values: Any, *, right: bool = False) -> Any:
     return count
 
 
+def _scalar_tensor(value: Any, dtype: int = ir.DataType.FLOAT, **_: Any) -> Any:
+    """Keep a Python number exact. The exporter's own way is by float32, where `1 - 1e-9` is 1."""
+    if isinstance(value, ir.Value):  # It depends on the batch's size.
+        return op.Cast(value, to=dtype)
+    return op.Constant(value=ir.tensor(np.array(value, dtype=ir.DataType(dtype).numpy())))
+
+
 def _asinh(x: Any) -> Any:
     if x.dtype != ir.DataType.DOUBLE:
         return op.Asinh(x)
-    hypotenuse = op.Sqrt(op.Add(op.Mul(x, x), _constant(1, x)))
+    hypotenuse = op.Sqrt(op.Add(op.Mul(x, x), _scalar_tensor(1, x.dtype)))
     return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), hypotenuse)))
 
 
@@ -46,12 +53,9 @@ def _erf(x: Any) -> Any:
     return op.CastLike(op.Erf(op.Cast(x, to=ir.DataType.FLOAT)), x)
 
 
-def _constant(value: float, like: Any) -> Any:
-    return op.Constant(value=ir.tensor(np.array(value, dtype=like.dtype.numpy())))
-
-
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.searchsorted.Tensor: _searchsorted,
+    torch.ops.aten.scalar_tensor.default: _scalar_tensor,
     torch.ops.aten.asinh.default: _asinh,
     torch.ops.aten.hypot.default: _hypot,
     torch.ops.aten.erf.default: _erf,

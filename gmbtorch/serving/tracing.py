@@ -11,33 +11,12 @@ from onnx import GraphProto
 from onnx_ir.passes import common as passes
 from onnxscript import ir, optimizer
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.fx import GraphModule
 
 from gmbtorch.serving.graph import OPSET
 from gmbtorch.serving.operators import TRANSLATIONS
 
 _EXAMPLE_ROWS = 3  # Tracing would take a batch of 0 or 1 rows for a fixed size.
-_ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "radd", "rsub", "rmul", "rdiv", "rtruediv"}
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
-_CHOICES = {"clamp", "clamp_min", "clamp_max", "where", "masked_fill"}
-
-
-class _ExactNumbers(TorchFunctionMode):
-    """Turns the Python numbers that meet a float64 tensor into such tensors.
-
-    The exporter would round them to float32, in which `1 - 1e-9` is 1. It also fails on a call
-    that mixes an integer with a float, such as `clamp(0, 0.9)`.
-    """
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(function, "__name__", "").strip("_")
-        if name in _ARITHMETIC | _COMPARISONS | _CHOICES and any(type(a) is float for a in args):
-            has_float64 = any(isinstance(a, Tensor) and a.dtype == torch.float64 for a in args)
-            convert = _as_tensor if has_float64 else float
-            args = [convert(a) if type(a) in (int, float) else a for a in args]
-        return function(*args, **kwargs or {})
 
 
 class _AsModule(nn.Module):
@@ -46,8 +25,7 @@ class _AsModule(nn.Module):
         self.function = function
 
     def forward(self, *inputs: Tensor) -> Any:
-        with _ExactNumbers():
-            return self.function(*inputs)
+        return self.function(*inputs)
 
 
 def trace(function: Callable[..., Any], *examples: Tensor, what: str) -> GraphProto:
@@ -66,6 +44,7 @@ def trace(function: Callable[..., Any], *examples: Tensor, what: str) -> GraphPr
         try:
             shapes = (tuple({0: rows} for _ in inputs),)
             program = torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False)
+            _even_out_clamps(program.graph_module)
             translated = torch.onnx.export(
                 program,
                 opset_version=OPSET,
@@ -90,8 +69,15 @@ def _simplify(model: ir.Model) -> None:
     passes.CommonSubexpressionEliminationPass()(model)
 
 
-def _as_tensor(number: float) -> Tensor:
-    return torch.tensor(number, dtype=torch.float64, device="cpu")
+def _even_out_clamps(traced: GraphModule) -> None:
+    """Write `clamp(0, 0.9)` as `clamp(0.0, 0.9)`, since the exporter fails on the mix."""
+    for module in traced.modules():  # The bodies of loops too.
+        if not isinstance(module, GraphModule):
+            continue
+        for node in module.graph.nodes:
+            if node.target == torch.ops.aten.clamp.default and float in map(type, node.args):
+                node.args = tuple(float(arg) if type(arg) is int else arg for arg in node.args)
+        module.recompile()
 
 
 def _root_cause(error: BaseException) -> str:

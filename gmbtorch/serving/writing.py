@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gmbtorch.utils.files import PathLike, atomic_write
 
-# The exported median takes a fixed number of steps, and a quantile or a vote can jump on a tie.
+# The exported median stops a little early, and a quantile or a vote can jump on a tie.
 # So the check allows a small error in every row, and any error in a few.
 _MAX_ERROR, _MAX_WRONG_SHARE = 0.02, 0.1  # The error is a share of the output's deviation.
 _ROUNDING = 1e-4  # As a share of the output's size.

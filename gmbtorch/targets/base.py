@@ -127,6 +127,11 @@ class Target(nn.Module, ABC):
         """Reshape a learner's output to `[rows, branches, n]`, as the head takes it."""
         return raw if raw.ndim == 3 else raw[:, None]
 
+    def head(self, raw: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Return the points `[rows, branches, d]` of a learner's output, or only some `rows`."""
+        raw = self.branches(raw)
+        return self(raw if rows is None else raw.index_select(0, rows))
+
     def project(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the points `[n, d]` of forecasts whose `cdf` maps values `[K]` to `[n, K]`."""
         raise ValueError(f"a learner with predict_cdf needs outcomes, but this is {self.kind}")

@@ -1,5 +1,6 @@
 """What the targets whose points are the probabilities of bins have in common."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gmbtorch.maths.geometry import Geometry
-from gmbtorch.targets.base import PROBABILITY_FLOOR, Target
+from gmbtorch.targets.base import PROBABILITY_FLOOR, Target, one_hot
 
 _CRPS_WEIGHT = 6.0
 _MIN_EXPECTED_CRPS = 1e-6  # Below it, a float32 CDF holds only rounding.
@@ -25,6 +26,13 @@ class Ordered(Target):
     scores = ("crps", "log")
     is_one_hot = is_ordered = True
     gaps: Tensor
+
+    @abstractmethod
+    def locate(self, y: Tensor) -> Tensor:
+        """Return the number `[n]` of each value's bin."""
+
+    def encode(self, y: Tensor) -> Tensor:
+        return one_hot(self.locate(y), self.d)
 
     def tabulate(self, forecast: Any, names: list[str], levels: Sequence[float]) -> pd.DataFrame:
         values = torch.cat([forecast.mean[..., None], forecast.quantiles(levels)], dim=-1)
@@ -51,9 +59,11 @@ class Ordered(Target):
         depend on `y`: a batch that holds a rare large value would then count for less than one
         without, and the loss would no longer be a proper score.
         """
-        truth = self.encode(y).to(points.dtype)[..., None]
-        crps = self.calibration_loss(points, truth.mT).mean()
-        cdf = points.detach().cumsum(-1)
-        expected_crps = ((cdf * (1 - cdf)) @ self.gaps.to(points.dtype)).mean()
-        cross_entropy = -(points @ truth).log().mean()
+        index, gaps, cdf = self.locate(y)[:, None], self.gaps.to(points.dtype), points.cumsum(-1)
+        true_cdf = (torch.arange(self.d, device=y.device) - index + 1).clamp_(0, 1).to(cdf.dtype)
+        errors = cdf - true_cdf[:, None]
+        crps = (errors * errors).mean((0, 1)) @ gaps
+        cdf = cdf.detach()
+        expected_crps = cdf.addcmul(cdf, cdf, value=-1).mean((0, 1)) @ gaps
+        cross_entropy = -points.gather(2, index[:, None].expand(-1, cdf.shape[1], 1)).log().mean()
         return cross_entropy + _CRPS_WEIGHT * crps / expected_crps.clamp_min(_MIN_EXPECTED_CRPS)

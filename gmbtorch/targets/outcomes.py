@@ -31,7 +31,6 @@ from gmbtorch.targets.base import (
     PROBABILITY_FLOOR,
     Totals,
     floored_softmax,
-    one_hot,
     refuse_rows,
 )
 from gmbtorch.targets.ordered import Ordered
@@ -157,8 +156,8 @@ class Outcomes(Ordered):
                 linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=knee)
             )
 
-    def encode(self, y: Tensor) -> Tensor:
-        return one_hot(self.bins.to(y.device).locate(y), self.d)
+    def locate(self, y: Tensor) -> Tensor:
+        return self.bins.to(y.device).locate(y)
 
     def check(self, y: Tensor) -> None:
         _check_numbers(y)

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.bins import Bins
 from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
-from gmbtorch.targets.base import PROBABILITY_FLOOR, floored_softmax, one_hot, refuse_rows
+from gmbtorch.targets.base import PROBABILITY_FLOOR, floored_softmax, refuse_rows
 from gmbtorch.targets.ordered import Ordered
 from gmbtorch.targets.outcomes import Outcomes
 from gmbtorch.utils.limits import MAX_HORIZON, check_limit
@@ -90,9 +90,8 @@ class Steps(Ordered):
     def is_out_of_reach(self, y: Tensor) -> Tensor:
         return y.isfinite() & (y.abs() > _FARTHEST_BIN)
 
-    def encode(self, y: Tensor) -> Tensor:
-        index = 1 + self.body.bins.to(y.device).locate(y)
-        return one_hot(index.where(y > -math.inf, 0).where(y < math.inf, self.d - 1), self.d)
+    def locate(self, y: Tensor) -> Tensor:
+        return (1 + self.body.locate(y)).where(y > -math.inf, 0).where(y < math.inf, self.d - 1)
 
     def check(self, y: Tensor) -> None:
         refuse_rows(y.isnan(), y, "y must be a number")

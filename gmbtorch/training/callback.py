@@ -43,6 +43,7 @@ class GeoMedBoost(BoostingOptions, Callback):
         discarded_rounds: How many more rounds that fit ran than it kept members. New rounds skip
             the seeds of those rounds, so that they do not train the same members again.
         sharpness: A calibration that an earlier fit found, to use in place of a new one.
+        rounds_per_epoch: The most members of a block that train in one epoch. By default all do.
         config: Options that are already resolved, as an estimator passes them. They replace all
             the options that follow.
 
@@ -54,6 +55,7 @@ class GeoMedBoost(BoostingOptions, Callback):
     first_members: BoostedEnsemble | Sequence[State] = ()
     discarded_rounds: int = 0
     sharpness: Sharpness | None = None
+    rounds_per_epoch: int | None = None
     config: BoostingConfig | None = None
 
     def __post_init__(self) -> None:
@@ -75,6 +77,11 @@ class GeoMedBoost(BoostingOptions, Callback):
     def history(self) -> History:
         """A record of each finished round."""
         return self.booster.history
+
+    @property
+    def progress(self) -> float:
+        """The number of finished rounds, with a share for each round that is under way."""
+        return len(self.history) + sum(d.steps / d.max_steps for d in self._block)
 
     @property
     def stop_reason(self) -> str | None:
@@ -125,11 +132,12 @@ class GeoMedBoost(BoostingOptions, Callback):
         if self.stop_reason is not None:
             raise ValueError(f"the trainer's min_epochs or min_steps go on, but {self.stop_reason}")
         booster, data = self.booster, self._module.data
-        specs = booster.next_block()
+        specs = booster.next_block(self.rounds_per_epoch)
         self._block = [Descent(booster, spec, data.steps_per_round) for spec in specs]
         self._module.start_block(self._block)
-        if weights := [spec.training_weights for spec in specs if spec.needs_steps]:
-            data.loader.draw_from(booster.train, weights)
+        if trained := [descent.spec for descent in self._block if not descent.is_finished]:
+            weights = [spec.training_weights for spec in trained]
+            data.loader.draw_from(booster.train, weights, trained[0].seed)
             # The members are new modules, so they need a new optimiser and a new DDP wrapper.
             trainer.strategy.connect(pl_module)
             trainer.strategy.setup(trainer)
@@ -158,7 +166,7 @@ class GeoMedBoost(BoostingOptions, Callback):
                 trainer.save_checkpoint(scratch, weights_only=False)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._ensemble = self.ensemble if self.history else None
+        self._ensemble = self._finish() if self.history else None
         self.booster.leave_process_group()
 
     def state_dict(self) -> dict[str, Any]:
@@ -171,6 +179,9 @@ class GeoMedBoost(BoostingOptions, Callback):
         if state_dict.get("fit") != self._fit_fingerprint():
             raise ValueError("the checkpoint is of another learner, surrogate, dataset or release")
         self.booster.load_state_dict(state_dict["booster"])
+
+    def _finish(self) -> BoostedEnsemble:
+        return self.ensemble
 
     def _earlier_rounds(self, n_learners: int) -> EarlierRounds:
         if isinstance(first := self.first_members, BoostedEnsemble):
@@ -185,3 +196,14 @@ class GeoMedBoost(BoostingOptions, Callback):
             code = code_fingerprint(booster.learners, train.example, booster.config.surrogate)
             self._fingerprint = digest(code, [train.y, train.weights])
         return self._fingerprint
+
+
+class TrialBoost(GeoMedBoost):
+    """Runs a pilot or a rehearsal, whose certificate no one would read."""
+
+    def _finish(self) -> BoostedEnsemble:
+        return self.booster.calibrated().cpu()
+
+
+class RoundWatcher(Callback):
+    """A callback that needs neither an epoch for each round, nor a call for each step."""

@@ -19,18 +19,18 @@ class RoundLoader:
 
     def __init__(self, rows: Rows, size: int, steps: int) -> None:
         self._size, self._steps = size, steps
-        self.draw_from(rows, [rows.weights])
+        self.draw_from(rows, [rows.weights], seed=0)
 
-    def draw_from(self, rows: Rows, weights: Sequence[Tensor]) -> None:
+    def draw_from(self, rows: Rows, weights: Sequence[Tensor], seed: int) -> None:
         """Draw the next epoch's batches from `rows`, with a part for each `[n]` in `weights`."""
-        self._rows, self._weights = rows, weights
+        self._rows, self._weights, self._seed = rows, weights, seed
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[Batch]:
         # As a generator, this only runs at the first batch, after the callback has begun the block.
-        yield from draw_batches(self._rows, self._weights, self._size, self._steps)
+        yield from draw_batches(self._rows, self._weights, self._size, self._steps, self._seed)
 
 
 class BoostingData(LightningDataModule):

@@ -6,18 +6,19 @@ from typing import Any
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 
-from gmbtorch.boosting.decay import split_by_decay
-from gmbtorch.boosting.descent import Descent
-from gmbtorch.boosting.soap import Soap
+from gmbtorch.boosting.descent import Descent, stacked_loss
+from gmbtorch.boosting.optimiser import default_optimiser
+from gmbtorch.boosting.threaded import Training, train_in_threads
 from gmbtorch.data.batches import Batch
 from gmbtorch.learners import DEFAULT_LEARNER
 from gmbtorch.members.member import Member
 from gmbtorch.members.spec import Learners, LearnerSpec, as_specs
+from gmbtorch.members.stacking import can_stack
 from gmbtorch.targets import Target
 from gmbtorch.training.data import BoostingData
 from gmbtorch.utils.checks import check_number
+from gmbtorch.utils.devices import upload
 
 
 class BoostingModule(LightningModule):
@@ -76,14 +77,8 @@ class BoostingModule(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Make the optimiser. This is called again for each epoch, so schedule by step."""
         is_warm = any(descent.spec.is_warm for descent in self._block)
-        decayed, others = split_by_decay(self.learner)
-        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
-        optimizer = Soap(groups, self.learning_rate / (3 if is_warm else 1), self.weight_decay)
-        steps = self.data.steps_per_round
-        ramp = max(1, steps // 20)
-        schedule = LambdaLR(
-            optimizer, lambda step: min((step + 1) / ramp, (steps - step) / (steps - ramp + 1))
-        )
+        rates, steps = (self.learning_rate, self.weight_decay), self.data.steps_per_round
+        optimizer, schedule = default_optimiser(self.learner, *rates, steps, is_warm, self._stacks)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
@@ -94,6 +89,8 @@ class BoostingModule(LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """Return the sum of the members' losses, each on its own part of the batch."""
         trained = [descent for descent in self._block if descent.spec.needs_steps]
+        if self._stacks:
+            return stacked_loss(trained, batch)
         first, *others = map(Descent.loss, trained, batch.chunk(len(trained)))
         return sum(others, start=first)
 
@@ -101,6 +98,25 @@ class BoostingModule(LightningModule):
         # Each round makes its own learner and optimiser, so the last round's are of no use.
         checkpoint.update(state_dict=self.state_dict(), optimizer_states=[], lr_schedulers=[])
 
+    @property
+    def _stacks(self) -> bool:
+        """Whether the block's members run as one. Only on a GPU is that faster."""
+        members = [descent.spec.member for descent in self._block]
+        return self.device.type != "cpu" and len(members) > 1 and can_stack(members)
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Batch:
+        return Batch(*(upload(tensor, device) for tensor in batch))
+
     def _hold(self, members: list[Member]) -> None:
         learners = [member.learner for member in members]
         self.learner = learners[0] if len(learners) == 1 else nn.ModuleList(learners)
+
+
+class ThreadedModule(BoostingModule):
+    """Trains built-in learners on a CPU's threads as a block starts, leaving Lightning no steps."""
+
+    def start_block(self, block: Sequence[Descent]) -> None:
+        super().start_block(block)
+        if self.device.type == "cpu":
+            settings = self.data.batch_size, self.learning_rate, self.weight_decay
+            train_in_threads([Training(descent, *settings) for descent in block])

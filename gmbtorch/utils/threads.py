@@ -1,8 +1,8 @@
 """Share work among the cores so that a busy machine costs only its share.
 
-Torch splits each operation among its threads, which spin while they wait for one another. If another
-process takes a core, every operation waits for it, and a fit becomes many times slower. Here each
-thread gets whole tasks instead, runs them with one torch thread, and sleeps when it has none.
+Torch splits each operation among its threads, which spin while they wait for one another. If
+another process takes a core, every operation waits for it, and a fit becomes many times slower.
+Here each thread gets whole tasks, runs them with one torch thread, and sleeps when it has none.
 """
 
 import threading
@@ -28,6 +28,11 @@ class _Team(threading.local):
 _TEAM = _Team()
 
 
+def has_task_threads() -> bool:
+    """Return whether the present thread has a pool, by being within `task_threads`."""
+    return _TEAM.pool is not None
+
+
 def count_threads() -> int:
     """Return how many threads the user allows: torch's setting, outside `task_threads`."""
     return _TEAM.size if _TEAM.pool else torch.get_num_threads()
@@ -41,7 +46,7 @@ def task_threads() -> Iterator[None]:
         return
     torch.set_num_threads(1)
     try:
-        with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=[1]) as pool:
+        with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(1,)) as pool:
             _TEAM.pool, _TEAM.size = pool, size
             yield
     finally:
@@ -62,6 +67,13 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
         return [function(item) for item in items]
     with task_threads():
         return list(_TEAM.pool.map(run, items) if _TEAM.pool else map(function, items))
+
+
+def map_on(
+    device: torch.device, function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
+    """Map in threads on a CPU. A GPU is parallel by itself, so it takes the items in turn."""
+    return map_in_threads(function, items) if device.type == "cpu" else list(map(function, items))
 
 
 def advance_in_threads(tasks: Iterable[Iterator[bool]]) -> None:

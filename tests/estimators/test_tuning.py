@@ -27,7 +27,9 @@ def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor
         return Trial(options, torch.full([50], float(loss(options.learner_args[0]))), left)
 
     pilots = SimpleNamespace(
-        run=pilot, related_features=lambda: [7], unexplained_by_line=lambda: unexplained
+        run=lambda candidates: map(pilot, candidates),
+        related_features=lambda: [7],
+        unexplained_by_line=lambda: unexplained,
     )
     return resolve(tune(EstimatorOptions(**given), pilots, target, x), target, seed=0), tried
 

@@ -5,8 +5,8 @@ from scipy.optimize import linprog, minimize
 from support import DEVICES
 
 import gmbtorch as gmb
-from gmbtorch.maths import median as median_module
 from gmbtorch.maths import hellinger, iteration, weiszfeld
+from gmbtorch.maths import median as median_module
 from gmbtorch.maths.geometry import GEOMETRIES
 
 NAMES = ["hellinger", "tv", "l2", "l1"]

@@ -166,7 +166,7 @@ def test_a_rehearsal_is_judged_on_the_latest_dates_and_the_members_learn_from_th
         trained.append(rows.panel.times(slots[weights[0] > 0]).max())
         return draw_batches(rows, weights, *sizes)
 
-    monkeypatch.setattr("gmbtorch.training.data.draw_batches", recording)
+    monkeypatch.setattr("gmbtorch.boosting.threaded.draw_batches", recording)
     judged = forecaster().fit(frame).splits_["fold 1"].get_level_values("ds")
     assert trained[0] < judged.min() <= frame.ds.max() - pd.Timedelta(days=14)
     assert trained[1:] == [judged.max()] * 3 == [frame.ds.max()] * 3
@@ -179,7 +179,7 @@ def test_each_step_of_a_window_has_its_own_weight_and_is_drawn_by_it(daily, monk
     rows = WindowRows.of(panel, daily.windowing_, seed=0)
     weights = rows.weights * torch.rand(19 * 7)
     drawn = torch.zeros(19 * 7)
-    for _, y, index in draw_batches(rows, [weights], size=19, steps=300):
+    for _, y, index in draw_batches(rows, [weights], size=19, steps=300, seed=0):
         torch.testing.assert_close(y, rows.y[index], atol=1e-4, rtol=0)
         drawn += index.bincount(minlength=19 * 7)
     np.testing.assert_allclose(drawn / drawn.sum(), weights / weights.sum(), atol=1.5e-3)

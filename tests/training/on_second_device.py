@@ -83,14 +83,14 @@ def the_device_as_the_default():
 
 
 def a_diverged_pilot():
-    run, n_runs = pilots.run_rounds, iter(range(100))
+    run, n_runs = pilots.run_trial, iter(range(100))
 
     def diverging_once(*arguments):
         if next(n_runs) == 1:
             raise gmb.NoUsableMemberError
         return run(*arguments)
 
-    pilots.run_rounds = diverging_once
+    pilots.run_trial = diverging_once
     assert gmb.GeoMedRegressor(**TINY).fit(X, Y).predict(X).shape == (200,)
 
 

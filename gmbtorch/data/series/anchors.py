@@ -111,8 +111,8 @@ def _pattern(past: Tensor, horizon: int, season: int) -> Tensor:
     """
     cycles = by_phase(past, season)
     levels = cycles.nanmean(2, keepdim=True)
-    recency = _CYCLE_DECAY ** torch.arange(cycles.shape[1], 0, -1, device="cpu")[:, None]
+    recency = _CYCLE_DECAY ** torch.arange(cycles.shape[1], 0, -1, device=past.device)[:, None]
     weights = recency.clamp_min(1e-6) * ~cycles.isnan()
     shape = ((weights * (cycles - levels)).nansum(1) / weights.sum(1)).nan_to_num(0)
-    phases = torch.arange(-past.shape[1], horizon, device="cpu") % season
+    phases = torch.arange(-past.shape[1], horizon, device=past.device) % season
     return (latest_known(levels[..., 0], dim=1) + shape)[:, phases]

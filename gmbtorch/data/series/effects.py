@@ -13,6 +13,7 @@ from torch import Tensor
 from gmbtorch.data.rows import subsample
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.maths.outliers import winsorise
+from gmbtorch.utils.devices import constant
 
 _MAX_PAIRS = 200_000
 _MIN_PAIRS_PER_FEATURE = 10
@@ -38,7 +39,7 @@ class CovariateEffects:
 
     def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return `offset` and `factor` `[...]`, where `value = offset + factor * plain value`."""
-        effect = (features @ features.new_tensor(self.coefficients)).double().clamp(*self.limits)
+        effect = (features @ constant(self.coefficients, features)).double().clamp(*self.limits)
         if self.multiplies:
             return torch.zeros_like(effect), effect.exp()
         return effect, torch.ones_like(effect)

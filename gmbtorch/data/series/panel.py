@@ -1,7 +1,7 @@
 """Hold many series end to end in flat tensors, so that windows are cut without a Python loop."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -63,6 +63,12 @@ class Panel:
     lags: NDArray[Any]
     zone: Any
 
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """The fields that are tensors, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
     def series_at(self, slots: Tensor) -> Tensor:
         return torch.searchsorted(self.starts, slots, right=True) - 1
 
@@ -100,7 +106,7 @@ class Panel:
 
     @cached_property
     def _latest_nonzero(self) -> Tensor:
-        slots = torch.arange(len(self.values), device="cpu")
+        slots = torch.arange(len(self.values), device=self.values.device)
         return slots.where(self.values.abs() > 0, 0).cummax(0).values
 
     def times(self, slots: Tensor) -> pd.Index:

@@ -1,19 +1,22 @@
 """Series as rows to boost: each window is an input, and each step of its horizon is a row."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from gmbtorch.data.rows import Rows, subsample
+from gmbtorch.data.rows import Rows, has_room, subsample
 from gmbtorch.data.series.anchors import unknown_at_end
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.support import Limits
 from gmbtorch.data.series.windows import Windowing
+from gmbtorch.utils.devices import upload
 
-_MAX_ROWS = 1_500_000
+# Windows overlap. Once they forecast each value this many times, more of them add only work.
+_FORECASTS_PER_VALUE, _MIN_ROWS, _MAX_ROWS = 10, 150_000, 750_000
+_CHUNK_ROWS = 4096  # Scoring a chunk then stays within a CPU's cache.
 _YOUNG_SHARE = 0.08
 _SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6  # The size is the deviation of the log of the factor.
 
@@ -31,7 +34,8 @@ class WindowRows(Rows):
         is_known = ~panel.values.isnan()
         # Windows deep inside a gap would teach little.
         origins = (is_known | is_known.roll(1)).nonzero()[:, 0]
-        origins = subsample(origins, _MAX_ROWS // windowing.horizon, seed)
+        n_rows = min(max(_FORECASTS_PER_VALUE * len(origins), _MIN_ROWS), _MAX_ROWS)
+        origins = subsample(origins, n_rows // windowing.horizon, seed)
         origins = origins[panel.count_known(origins, -windowing.context) > 0]
         origins = origins[panel.count_known(origins, windowing.horizon) > 0]
         if not len(origins):
@@ -42,42 +46,56 @@ class WindowRows(Rows):
     def at(cls, panel: Panel, windowing: Windowing, origins: Tensor) -> Self:
         """Return the windows at these `origins`."""
         weights = (~panel.values[windowing.ahead(origins)].isnan()).flatten().double()
-        ages = panel.ages(origins)
-        return cls(origins, weights, windowing.chunk_size, panel, windowing, ages=ages)
+        ages, chunk_size = panel.ages(origins), max(1, _CHUNK_ROWS // windowing.horizon)
+        return cls(origins, weights, chunk_size, panel, windowing, ages=ages)
 
-    def read(self, batches: Iterable[Tensor], training: bool = False) -> Iterable[Any]:
+    def read(self, batches: Iterable[Tensor], generator: Generator | None = None) -> Iterable[Any]:
         panel, windowing = self.panel, self.windowing
         for windows in batches:
-            origins = self.ids[windows]
+            origins = upload(self.ids[windows], panel.values.device)
             past, ahead = windowing.past(panel, origins), panel.values[windowing.ahead(origins)]
             lengths = None
-            if training:
-                past, ahead = _with_level_shifts(past, ahead, windowing.support.limits(past))
-                lengths = _some_cut_short(past)
+            if generator:
+                limits = windowing.support.limits(past)
+                past, ahead = _with_level_shifts(past, ahead, limits, generator)
+                lengths = _some_cut_short(past, generator)
             x, scaling = windowing.inputs(panel, origins, past, lengths)
             yield x, windowing.outcomes(origins, ahead, scaling).flatten()
 
+    def to(self, device: torch.device) -> Self:
+        """Move the panel to a GPU that has room for it, so that the windows are cut there."""
+        tensors = self.panel.tensors
+        if not has_room(device, tensors.values()):
+            return self
+        moved: dict[str, Any] = {name: tensor.to(device) for name, tensor in tensors.items()}
+        return replace(
+            self, panel=replace(self.panel, **moved), chunk_size=self.windowing.chunk_size
+        )
 
-def _some_cut_short(past: Tensor) -> Tensor:
+
+def _some_cut_short(past: Tensor, generator: Generator) -> Tensor:
     """Return how many past steps `[batch]` each window may see. For a few, it is not all of them.
 
     Long series have few windows near their start, too few to learn how unsure to be of a new one.
     """
     n, context = past.shape
-    chance, exponent = torch.rand(2, n, device="cpu")
+    chance, exponent = upload(torch.rand(2, n, generator=generator, device="cpu"), past.device)
     return (unknown_at_end(past) + (context**exponent).long()).where(chance < _YOUNG_SHARE, context)
 
 
-def _with_level_shifts(past: Tensor, ahead: Tensor, limits: Limits) -> tuple[Tensor, Tensor]:
+def _with_level_shifts(
+    past: Tensor, ahead: Tensor, limits: Limits, generator: Generator
+) -> tuple[Tensor, Tensor]:
     """Rescale some of the windows by a random factor, from a random time in their past on.
 
     Training data seldom show a lasting change of level. Without examples, a network memorises the
     usual level, and after a real change it goes on forecasting a return to that level.
     """
     n, context = past.shape
-    chance, when = torch.rand(2, n, 1, device="cpu")
-    factors = (_SHIFT_SIZE * torch.randn(n, 1, device="cpu")).exp()
-    ages = torch.arange(context, -ahead.shape[1], -1, device="cpu")
+    draws = upload(torch.rand(3, n, 1, generator=generator, device="cpu"), past.device)
+    chance, when, size = draws
+    factors = (_SHIFT_SIZE * torch.special.ndtri(size.clamp_min(1e-6))).exp()
+    ages = torch.arange(context, -ahead.shape[1], -1, device=past.device)
     shifted = (chance < _SHIFTED_SHARE) & limits.upper.isinf() & (ages <= 1 + when**2 * context / 2)
     values, floor = torch.cat([past, ahead], dim=1), limits.lower.nan_to_num(neginf=0)
     moved = floor + factors * (values - floor)

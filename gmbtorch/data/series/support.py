@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gmbtorch.distributions.binning import Bounds, check_bounds
+from gmbtorch.utils.devices import constant
 
 # Values in [0, 1] count as proportions, with the upper bound 1, only if the largest reaches this.
 _MIN_TOP_SHARE = 0.9
@@ -67,7 +68,7 @@ class Support:
 
     def limits(self, past: Tensor) -> Limits:
         """Return the support of each window, given the windows' `past` `[batch, context]`."""
-        given, inferred = past.new_tensor(self.given), past.new_tensor(self.inferred)
+        given, inferred = constant([self.given, self.inferred], past)
         broken = torch.stack([(past < inferred[0]).any(1), (past > inferred[1]).any(1)], dim=1)
         if self.inferred[0] == self.inferred[1]:
             broken = broken.any(1, keepdim=True)

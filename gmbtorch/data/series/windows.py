@@ -23,6 +23,7 @@ from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.support import Support
 from gmbtorch.distributions.binning import Bounds
 from gmbtorch.distributions.scaled import Scaling
+from gmbtorch.utils.devices import constant
 from gmbtorch.utils.limits import MAX_CONTEXT, MAX_HORIZON, check_limit
 
 _CHUNK_ROWS, _MAX_CHUNK_WINDOWS = 16_384, 1024
@@ -94,13 +95,13 @@ class Windowing:
 
     def past(self, panel: Panel, origins: Tensor) -> Tensor:
         """Return the values `[batch, context]` before each origin. Unknown ones are NaN."""
-        slots = origins[:, None] + torch.arange(-self.context, 0, device="cpu")
+        slots = origins[:, None] + torch.arange(-self.context, 0, device=origins.device)
         starts = panel.starts[panel.series_at(origins), None]
         return panel.values[slots.clamp_min(0)].where(slots >= starts, torch.nan)
 
     def ahead(self, origins: Tensor) -> Tensor:
         """Return the slots `[batch, horizon]` to forecast."""
-        return origins[:, None] + torch.arange(self.horizon, device="cpu")
+        return origins[:, None] + torch.arange(self.horizon, device=origins.device)
 
     def inputs(
         self, panel: Panel, origins: Tensor, past: Tensor, lengths: Tensor | None = None
@@ -113,7 +114,7 @@ class Windowing:
         series = panel.series_at(origins)
         starts = panel.starts[series]
         starts = starts if lengths is None else starts.maximum(origins - lengths)
-        slots = origins[:, None] + torch.arange(-self.context, self.horizon, device="cpu")
+        slots = origins[:, None] + torch.arange(-self.context, self.horizon, device=past.device)
         inside, slots = slots >= starts[:, None], slots.maximum(starts[:, None])
         limits, past = self.support.limits(past), past.where(inside[:, : self.context], torch.nan)
 
@@ -205,8 +206,8 @@ def _zero_channels(heights: Tensor, horizon: int) -> Tensor:
     over the whole context and over its latest steps.
     """
     is_zero, is_above = heights == 0, heights > 0
-    ages = torch.arange(heights.shape[1], 0, -1, device="cpu")[:, None]
-    weights = (-ages / torch.tensor([math.inf, _RECENT_STEPS], device="cpu")).exp()
+    ages = torch.arange(heights.shape[1], 0, -1, device=heights.device)[:, None]
+    weights = (-ages / constant([math.inf, _RECENT_STEPS], heights)).exp().float()
     zeros, others = (mask.float() @ weights + _PSEUDO_COUNT for mask in (is_zero, is_above))
     marks = pad(is_zero, (0, horizon))[..., None]
     return torch.cat([marks, (others / zeros).log()[:, None].expand(-1, marks.shape[1], -1)], -1)

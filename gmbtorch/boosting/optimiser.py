@@ -1,6 +1,26 @@
-"""Decide which of a learner's parameters get weight decay."""
+"""The default optimiser of a member: its schedule, and which parameters get weight decay."""
+
+from typing import Any
 
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from gmbtorch.boosting.soap import Soap
+
+
+def default_optimiser(
+    learner: nn.Module, rate: float, decay: float, steps: int, is_warm: bool, stack: bool = False
+) -> tuple[Soap, LambdaLR]:
+    """Return SOAP, and a schedule that ramps its rate up and then lowers it to zero in `steps`."""
+    decayed, others = split_by_decay(learner)
+    groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
+    optimiser = Soap(groups, rate / 3 if is_warm else rate, decay, stack=stack)
+    ramp = max(1, steps // 20)
+
+    def factor(step: int) -> float:
+        return min((step + 1) / ramp, (steps - step) / (steps - ramp + 1))
+
+    return optimiser, LambdaLR(optimiser, factor)
 
 
 def split_by_decay(learner: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
