@@ -7,6 +7,7 @@ nav:
   - reliability.md
   - distributions.md
   - series.md
+  - totals.md
   - commands.md
   - serving.md
   - options.md

@@ -1,0 +1,199 @@
+"""The half of the forecaster that reads long frames, fits to them, and saves how it read them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from gmbtorch.boosting.options import Auto
+from gmbtorch.data.series.cutoffs import TrainingCutoffs
+from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
+from gmbtorch.data.series.panel import Absent, Panel, PanelEncoder, read_series
+from gmbtorch.data.series.seasons import default_context, default_seasons
+from gmbtorch.data.series.windows import Windowing
+from gmbtorch.data.table.markers import refuse_marker
+from gmbtorch.distributions.binning import Bounds
+from gmbtorch.estimators.base import BoostedEstimator
+from gmbtorch.estimators.series_task import series_task
+from gmbtorch.learners import DEFAULT_SERIES_LEARNER
+from gmbtorch.members.spec import Learners
+from gmbtorch.utils.checks import check_integer
+from gmbtorch.utils.files import PathLike
+from gmbtorch.utils.limits import MAX_HORIZON, check_limit
+from gmbtorch.utils.modules import State
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SeriesEstimator(BoostedEstimator):
+    """The options for series, and the fit.
+
+    Args:
+        horizon: How many steps to forecast.
+        context: How many past steps a forecast reads. "auto" is seven horizons or eight short
+            seasons, kept between 32 and 512. It is at least two horizons and two long seasons, and
+            at most the longest series.
+        freq: A pandas frequency such as "h" or "MS", or the step of integer times. None infers it.
+        seasons: Their lengths in steps. "auto" is the day and the week, or for steps of a week or
+            more the year, if at most 750 steps and two thirds of the longest series. For integer
+            times, it finds one from the values. The shortest season shapes the anchor, and the
+            longest sets the context.
+        id_column: The column that names each series. A single series needs none.
+        time_column: The column of times, or a list such as `["date", "hour"]`.
+        target_column: The column to forecast.
+        absent: What a step without a row is: "zero", or "missing" for unknown. By default it is
+            unknown, but counts or amounts with many gaps and no zero are refused.
+        static_covariates: Columns that are constant within a series.
+        past_covariates: Columns that are only known before the forecast starts.
+        future_covariates: Columns that are known for the horizon too.
+        timezone: The time zone to read times in, such as "Europe/Paris".
+        n_bins: About how many bins make a density.
+        bounds: `(lower, upper)`, which no forecast leaves. None infers them for non-negative
+            values and for shares.
+
+    Attributes:
+        windowing_: How windows are cut from the series and scaled.
+    """
+
+    horizon: int
+    context: int | Auto = "auto"
+    freq: str | int | None = None
+    seasons: Sequence[int] | Auto = "auto"
+    id_column: str = "unique_id"
+    time_column: str | Sequence[str] = "ds"
+    target_column: str = "y"
+    absent: Absent = None
+    static_covariates: Sequence[str] = ()
+    past_covariates: Sequence[str] = ()
+    future_covariates: Sequence[str] = ()
+    timezone: str | None = None
+    n_bins: int = 64
+    bounds: Bounds = (None, None)
+    learner: Learners = DEFAULT_SERIES_LEARNER
+
+    def fit(
+        self,
+        df: Any,
+        *,
+        callbacks: Sequence[Any] = (),
+        logger: Any = None,
+        checkpoint_dir: PathLike | None = None,
+        more_rounds: int = 0,
+    ) -> Self:
+        """Train the ensemble.
+
+        Args:
+            df: A long frame, with a row for each series and time.
+            callbacks: Lightning callbacks.
+            logger: A Lightning logger.
+            checkpoint_dir: A folder that keeps the last finished round. A fit with the same data,
+                options and `random_state` resumes from it.
+            more_rounds: Keep the fitted members, and add this many rounds on the same data.
+        """
+        fit_context = self._context(callbacks, logger, checkpoint_dir, more_rounds)
+        encoder, rows = self._fit_encoder(df)
+        panel = encoder(rows, self.horizon)
+        known = int((~panel.values.isnan()).sum())
+        if not known:
+            raise ValueError(f"{self.target_column!r} is missing in every row")
+        if missing := len(rows.times) - known:
+            warnings.warn(
+                f"left out {missing} of {len(rows.times)} rows, where y is missing", stacklevel=2
+            )
+        del rows  # As large as the frame.
+        seasons = default_seasons(panel) if self.seasons == "auto" else sorted(self.seasons)
+        context = self.context
+        if context == "auto":
+            context = default_context(panel, self.horizon, seasons)
+        shape = context, self.horizon, seasons[0] if seasons else 1
+        windowing: Windowing = (
+            self.windowing_ if more_rounds else Windowing.fit(panel, *shape, self.bounds)
+        )
+
+        task = series_task(panel, windowing, self.n_bins, fit_context.seed)
+        splits = self._fit(task, fit_context)
+        self.tuned_params_.update(freq=encoder.time_grid.freq, seasons=seasons, context=context)
+        self.encoder_, self.splits_ = encoder, {}
+        self.windowing_: Windowing = windowing
+        self._cutoffs = TrainingCutoffs.of(panel)
+        for use, origins in splits.items():
+            slots = windowing.ahead(origins).unique()
+            self.splits_[use] = self._index(panel, slots[~panel.values[slots].isnan()])
+        return self
+
+    def _fit_encoder(self, df: Any) -> tuple[PanelEncoder, SortedFrame]:
+        """Return the encoder for a training frame, and the frame's rows as it reads them."""
+        roles = self._roles()
+        rows = read_series(df, roles, self.freq, "df")
+        if self.missing_values is None:
+            refuse_marker(roles.read_target(rows.table), roles.target)
+        encoder = PanelEncoder.fit(rows, roles, self.freq)
+        return encoder, encoder.complete(rows, self.absent)
+
+    def _roles(self) -> ColumnRoles:
+        """Check the options that only a forecaster has, and return the roles of the columns."""
+        check_integer("horizon", self.horizon, least=1)
+        check_limit("horizon", self.horizon, MAX_HORIZON)
+        check_integer("context", self.context, least=1, also=["auto"])
+        if self.seasons != "auto":
+            if not isinstance(self.seasons, list | tuple):
+                raise ValueError(f"seasons must be a list, such as [24], got {self.seasons!r}")
+            for season in self.seasons:
+                check_integer("each season", season, least=1)
+        times = _column_names(self.time_column)
+        return ColumnRoles(
+            id=self.id_column,
+            time="_".join(times),
+            target=self.target_column,
+            static=_column_names(self.static_covariates),
+            past=_column_names(self.past_covariates),
+            future=_column_names(self.future_covariates),
+            timezone=self.timezone,
+            missing_markers=self._missing_markers(),
+            time_parts=times if len(times) > 1 else [],
+        )
+
+    def _panel(self, frame: Any, what: str) -> Panel:
+        check_is_fitted(self)
+        return self.encoder_(self.encoder_.read(frame, self.absent, what), self.windowing_.horizon)
+
+    def _prepare(self, history: Any, future: Any) -> tuple[Panel, Tensor]:
+        """Return the panel, and the origins `[S]` at the ends of its series."""
+        panel = self._panel(history, "history")
+        roles, windowing = self.encoder_.roles, self.windowing_
+        if (empty := panel.count_known(panel.stops, -windowing.context) == 0).any():
+            raise ValueError(
+                f"{name_series(panel.ids, int(empty.nonzero()[0]))} has no known "
+                f"{roles.target!r} in its last {windowing.context} steps"
+            )
+        if roles.future:
+            self.encoder_.add_future(panel, windowing.ahead(panel.stops).flatten(), future)
+        elif future is not None:
+            raise ValueError("future is given, but the model has no future_covariates")
+        return panel, panel.stops
+
+    def _index(self, panel: Panel, slots: Tensor) -> pd.Index:
+        """Return the id, if the series have one, and the time of each slot."""
+        roles, times = self.encoder_.roles, panel.times(slots)
+        if panel.ids is None:
+            return times.rename(roles.time)
+        ids = panel.ids[panel.series_at(slots).numpy()]
+        return pd.MultiIndex.from_arrays([ids, times], names=[roles.id, roles.time])
+
+    def _encoding_to_saved(self) -> tuple[State, dict[str, Any]]:
+        tensors = {f"training_cutoffs.{k}": v for k, v in self._cutoffs._asdict().items()}
+        return tensors, {"series": self.encoder_.config(), "windows": self.windowing_.config()}
+
+    def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
+        self.encoder_ = PanelEncoder.from_config(saved["series"])
+        self.windowing_ = Windowing.from_config(saved["windows"])
+        ids, times = (tensors[f"training_cutoffs.{name}"].clone() for name in ("ids", "times"))
+        self._cutoffs = TrainingCutoffs(ids, times)
+
+
+def _column_names(names: str | Sequence[str] | None) -> list[str]:
+    return [] if names is None else [str(name) for name in np.ravel(names)]
