@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -15,7 +15,8 @@ TABLE = r"(?s)(<!-- options of (\S+) -->\n).*?(<!-- end -->)"
 def table(path):
     """Return a row for each option that the class declares itself."""
     cls = resolve_name(path)
-    meanings = {item.arg_name: item.description for item in google.parse(cls.__doc__).params}
+    docstrings = [google.parse(base.__doc__) for base in cls.__mro__[::-1] if is_dataclass(base)]
+    meanings = {item.arg_name: item.description for doc in docstrings for item in doc.params}
     rows = ["| Option | Default | Meaning |", "| --- | --- | --- |"]
     for field in fields(cls):
         if field.name in inspect.get_annotations(cls):
