@@ -76,7 +76,7 @@ class Booster:
             target.check(self.val.y)
         self._check_learners()
         log_weights = train.weights.log().log_softmax(0)
-        self.weights = RowWeights(log_weights, log_weights)
+        self.weights = RowWeights(self._certifiable_weights().log().log_softmax(0), log_weights)
         self.row_weights = log_weights.exp()
         self.members: list[MemberRecord] = []
         self.history: History = []
@@ -222,6 +222,15 @@ class Booster:
         floor, target = self.geometry.floored, self.target
         with evaluating(member):
             return self.worker.map(lambda x, y: function(floor(member(x, target)), y), rows, inputs)
+
+    def _certifiable_weights(self) -> Tensor:
+        """Return the training rows' weights `[n]`, with zero for those that are censored."""
+        is_censored = self.target.is_censored(self.train.y)
+        if is_censored.any() and self.config.surrogate != "log":
+            raise ValueError('censored rows have no true point, so they need surrogate="log"')
+        if not (weights := self.train.weights * ~is_censored).any():
+            raise ValueError("all the training rows are censored, so no outcome is known")
+        return weights
 
     def _check_learners(self) -> None:
         members = [checked_member(spec, self.train.example) for spec in self.learners]

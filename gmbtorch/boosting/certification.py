@@ -6,7 +6,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from gmbtorch.boosting.worker import Worker
-from gmbtorch.data.rows import Rows
+from gmbtorch.data.rows import Rows, subsample
 from gmbtorch.maths.certificate import Certificate, Claim
 from gmbtorch.model.ensemble import BoostedEnsemble
 
@@ -16,7 +16,10 @@ _MAX_NUMBERS = 2**21
 def certify(
     ensemble: BoostedEnsemble, claim: Claim, product_bound: float, rows: Rows, worker: Worker
 ) -> Certificate | None:
-    """Return the certificate, or None where the claim's `alpha` is too small for any theorem."""
+    """Return the certificate, or None where the claim's `alpha` is too small for any theorem.
+
+    The theorem needs one truth for a row, so the certificate leaves out the censored rows.
+    """
     if claim.beta() == math.inf:
         return None
 
@@ -24,17 +27,21 @@ def certify(
         members, truth = ensemble.member_points(x), ensemble.target.encode(y)
         return claim.examine(members, ensemble.votes, truth, ensemble.calibrate)
 
-    examined = worker.map(examine, rows)
-    certificate = claim.certify(examined, rows.weights, product_bound, ensemble.is_calibrated)
-    return replace(
-        certificate, baseline_exceedance=_baseline_exceedance(ensemble, rows, certificate.radius)
+    examined, is_covered = worker.map(examine, rows), ~ensemble.target.is_censored(rows.y)
+    y, weights = rows.y[is_covered], rows.weights[is_covered]
+    certificate = claim.certify(
+        examined[is_covered], weights, product_bound, ensemble.is_calibrated
     )
+    baseline = _baseline_exceedance(ensemble, y, weights, certificate.radius)
+    return replace(certificate, baseline_exceedance=baseline)
 
 
-def _baseline_exceedance(ensemble: BoostedEnsemble, rows: Rows, radius: float) -> float:
+def _baseline_exceedance(
+    ensemble: BoostedEnsemble, y: Tensor, weights: Tensor, radius: float
+) -> float:
     """Return the share of a sample of the rows that lies beyond the `radius` from its average."""
-    chosen = rows.rows_of(rows.numbers(_MAX_NUMBERS // (ensemble.target.d * rows.per_input)))
-    truth = ensemble.target.encode(rows.y[chosen].to(ensemble.votes.device)).double().cpu()
-    weights = rows.weights[chosen] / rows.weights[chosen].sum()
+    chosen = subsample(weights.nonzero()[:, 0], _MAX_NUMBERS // ensemble.target.d, seed=0)
+    truth = ensemble.target.encode(y[chosen].to(ensemble.votes.device)).double().cpu()
+    weights = weights[chosen] / weights[chosen].sum()
     average = ensemble.geometry.floored(weights @ truth)
     return min(1.0, float(weights[ensemble.geometry.divergence(truth, average) > radius].sum()))

@@ -30,7 +30,7 @@ def validation_score(predictions: OutOfFold, target: Target, config: BoostingCon
         scores = target.score(config.monitor, points, y)
     else:
         divergence = get_geometry(config.geometry).divergence
-        scores = divergence(target.encode(y).double(), points.double())
+        scores = divergence(target.complete(points, y).double(), points.double())
     weights = weights / weights.sum()
     if config.monitor == "tail":
         scores, order = scores.sort(descending=True)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import torch
 from torch import Tensor
 
 from gmbtorch.boosting.config import BoostingConfig
@@ -41,6 +40,7 @@ class RowWeights:
 
     Attributes:
         log_weights: `[n]`, from all the rows. They give each member's status, epsilon and vote.
+            A censored row has no truth to miss. So it has no weight here, and keeps its other one.
         log_training_weights: `[n]`, the weights that members train on.
         log_product: The log of the product bound: the product of the rounds' normalising constants.
     """
@@ -53,15 +53,17 @@ class RowWeights:
         """Take a member's step. `excluded` are the numbers of the rows that it never saw."""
         result, self.log_weights, log_normaliser = _reweight(self.log_weights, errors, config)
         self.log_product += log_normaliser
+        is_judged, training = self.log_weights > -math.inf, self.log_training_weights
         if result.status == "no edge":  # The retry must train on the weights that will judge it.
-            self.log_training_weights = self.log_weights
+            judged = self.log_weights + training[is_judged].logsumexp(0)
+            self.log_training_weights = judged.where(is_judged, training)
         elif result.status == "accepted" and result.step:
             # The excluded rows keep their weights, and the others share out the rest anew.
-            is_seen = torch.ones_like(self.log_weights, dtype=torch.bool).index_fill(0, excluded, 0)
-            before = self.log_training_weights[is_seen]
+            is_seen = is_judged.index_fill(0, excluded, 0)
+            before = training[is_seen]
             _, after, _ = _reweight(before.log_softmax(0), errors[is_seen], config)
             after = after + before.logsumexp(0)
-            self.log_training_weights = self.log_training_weights.masked_scatter(is_seen, after)
+            self.log_training_weights = training.masked_scatter(is_seen, after)
         return result
 
 

@@ -7,11 +7,27 @@ from torch import Tensor
 
 from gmbtorch.distributions.base import PredictiveDistribution
 
+_MIN_CHANCE = 1e-15
+
 
 def pinball_loss(quantiles: Tensor, levels: Sequence[float], y: Tensor) -> Tensor:
     """Return the loss `[...]` of `quantiles` `[..., Q]` for `y` `[...]`, averaged over levels."""
     errors = y[..., None] - quantiles
     return (errors * errors.new_tensor(levels) + (-errors).relu()).mean(-1)
+
+
+def chance_from(forecast: PredictiveDistribution, bound: Tensor) -> Tensor:
+    """Return `P(Y >= bound)` `[...]`. It is never so small as to be only a rounding error."""
+    return (1 - forecast.cdf(bound) + forecast.point_mass(bound)).clamp(_MIN_CHANCE, 1)
+
+
+def log_score(
+    forecast: PredictiveDistribution, y: Tensor, is_censored: Tensor | None = None
+) -> Tensor:
+    """Return minus the log `[...]` of the density or mass at `y`, or if censored of `P(Y >= y)`."""
+    if is_censored is None:
+        return -forecast.log_prob(y)
+    return -chance_from(forecast, y).log().where(is_censored, forecast.log_prob(y))
 
 
 def is_inside(interval: Tensor, y: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Certificate:
         beta: The geometry's constant for `alpha - gamma / 2`, enlarged where the median's solver
             left a residual or calibration moved a prediction.
         geometry: The name of the geometry.
-        rows: How many rows it covers.
+        rows: How many rows it covers. Censored rows are not among them.
         diameter: The largest divergence that any prediction could have.
         baseline_exceedance: The exceedance of predicting the rows' average for every row. It is
             None for a model of format 1.

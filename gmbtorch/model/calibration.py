@@ -15,6 +15,7 @@ _PRIOR_ROWS = 10
 # Few rows leave the right width in doubt, and members stopped where they suited those very rows.
 # So outcomes are widened by about this number over the number of rows.
 _CAUTION_ROWS = 7
+_EM_STEPS = 3
 
 Sharpness = float | list[float]  # For series, one for each step of the horizon.
 
@@ -40,26 +41,28 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
     weights = weights * ~target.is_out_of_reach(y)
     if not (target.is_density and weights.any() and points.isfinite().all()):
         return 1.0
-    truth, weights = target.encode(y).double(), weights / weights.sum()
+    points, weights = points.double(), weights / weights.sum()
     n_rows = float(1 / weights.square().sum())
-    if (
-        target.is_one_hot
-    ):  # As in Platt scaling: a few rows without an error do not prove certainty.
-        truth = truth.lerp(weights @ truth, 1 / (n_rows + 2))
-    points = points.double()
 
-    def loss(log_sharpness: float) -> float:
-        return float(
-            weights
-            @ target.calibration_loss(target.sharpen(points, math.exp(log_sharpness)), truth)
-        )
+    def best_log_sharpness(truth: Tensor) -> float:
+        if target.is_one_hot:  # As in Platt scaling: a few rows without an error prove little.
+            truth = truth.lerp(weights @ truth, 1 / (n_rows + 2))
 
-    best = minimize_scalar(loss, bounds=_BOUNDS, options={"xatol": 0.01})
-    if best.fun >= loss(0):
+        def loss(log_sharpness: float) -> float:
+            sharpened = target.sharpen(points, math.exp(log_sharpness))
+            return float(weights @ target.calibration_loss(sharpened, truth))
+
+        best = minimize_scalar(loss, bounds=_BOUNDS, options={"xatol": 0.01})
+        return best.x if best.fun < loss(0) else 0.0
+
+    if not (best := best_log_sharpness(target.complete(points, y).double())):
         return 1.0
+    # Censored rows are filled in by the very forecasts that are being calibrated, so iterate.
+    for _ in range(_EM_STEPS - 1 if target.is_censored(y).any() else 0):
+        best = best_log_sharpness(target.complete(target.sharpen(points, math.exp(best)), y))
     is_outcome = target.is_ordered and target.rows_per_input == 1
     caution = _CAUTION_ROWS / (n_rows + _PRIOR_ROWS) if is_outcome else 0
-    return math.exp(best.x * n_rows / (n_rows + _PRIOR_ROWS) - caution)
+    return math.exp(best * n_rows / (n_rows + _PRIOR_ROWS) - caution)
 
 
 def calibrated_scores(

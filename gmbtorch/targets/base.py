@@ -88,6 +88,18 @@ class Target(nn.Module, ABC):
     def config(self) -> dict[str, Any]:
         """Return the constructor's arguments, as JSON values."""
 
+    def is_censored(self, y: Tensor) -> Tensor:
+        """Return which rows `[n]` give only a bound on their outcome, and so have no true point."""
+        return y.new_zeros(len(y), dtype=torch.bool)
+
+    def complete(self, points: Tensor, y: Tensor) -> Tensor:
+        """Return the true points `[n, d]`. Where `y` leaves one open, the `points` fill it in."""
+        return self.encode(y)
+
+    def default_score(self, y: Tensor) -> str:
+        """Return the name of the score that forecasts of rows like `y` are judged by."""
+        return self.scores[0]
+
     def decode(self, points: Tensor) -> Any:
         """Return the forecasts that `points` `[n, d]` stand for; by default `[n, columns]`."""
         return points.double()
@@ -158,7 +170,7 @@ class Target(nn.Module, ABC):
 
     def selection_score(self, points: Tensor, y: Tensor) -> Tensor:
         """Return the score `[n]` that pilots and early stopping compare."""
-        return self.score(self.scores[0], points, y)
+        return self.score(self.default_score(y), points, y)
 
     def totals(self, y: Tensor, weights: Tensor) -> Totals | None:
         """Return what balanced forecasts of the rows average to, or None not to balance them."""

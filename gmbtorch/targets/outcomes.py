@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
+from gmbtorch.data.observations import Observations, values_of
 from gmbtorch.data.table.columns import as_matrix
 from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.binning import (
@@ -24,7 +25,7 @@ from gmbtorch.distributions.binning import (
 )
 from gmbtorch.distributions.bins import Bins
 from gmbtorch.distributions.extension import Support, extend_bins, move, refinement
-from gmbtorch.distributions.scores import calibration_gaps, is_inside
+from gmbtorch.distributions.scores import calibration_gaps, is_inside, log_score
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.outliers import winsorise
 from gmbtorch.targets.base import (
@@ -156,11 +157,16 @@ class Outcomes(Ordered):
                 linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=knee)
             )
 
-    def locate(self, y: Tensor) -> Tensor:
-        return self.bins.to(y.device).locate(y)
+    def locate(self, values: Tensor) -> Tensor:
+        return self.bins.to(values.device).locate(values)
+
+    def share_from(self, values: Tensor) -> Tensor:
+        own = self.bins.to(values.device).within.at(self.locate(values))
+        return (1 - own.cdf(values.double())).where(own.scale > 0, values <= own.anchor)
 
     def check(self, y: Tensor) -> None:
-        _check_numbers(y)
+        is_packed = y.ndim == 2 and y.shape[1] == 2 and bool((y[:, 1] == (y[:, 1] > 0)).all())
+        _check_numbers(y := values_of(y) if is_packed else y)
         bounds = self.bins.edges[[0, -1]].tolist()
         refuse_rows(~self.bins.covers(y.double().cpu()), y, f"y must lie within {bounds}")
 
@@ -233,11 +239,16 @@ class Outcomes(Ordered):
         }
 
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
-        forecast = self.distribution(points)
-        return forecast.crps(y) if name == "crps" else -forecast.log_prob(y)
+        """Return the CRPS or the log score. Rows that may be censored only have the latter."""
+        forecast, (values, is_censored, _) = self.distribution(points), Observations.unpack(y)
+        if name == self.default_score(y) == "crps":
+            return forecast.crps(values)
+        return log_score(forecast, values, is_censored)
 
     def selection_score(self, points: Tensor, y: Tensor) -> Tensor:
         """With heavy tails a few rows make most of the CRPS, so take it on the log scale."""
+        if y.ndim > 1:
+            return self.binned_log_score(points, y)
         if not self.log_scale:
             return super().selection_score(points, y)
         return self.calibration_loss(points.double(), self.encode(y))

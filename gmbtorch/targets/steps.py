@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gmbtorch.data.observations import values_of
 from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.bins import Bins
 from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
@@ -88,13 +89,16 @@ class Steps(Ordered):
         return torch.cat([lower, between * super().sharpen(body / between, sharpness), upper], -1)
 
     def is_out_of_reach(self, y: Tensor) -> Tensor:
-        return y.isfinite() & (y.abs() > _FARTHEST_BIN)
+        return values_of(y).isfinite() & (values_of(y).abs() > _FARTHEST_BIN)
 
     def locate(self, y: Tensor) -> Tensor:
         return (1 + self.body.locate(y)).where(y > -math.inf, 0).where(y < math.inf, self.d - 1)
 
+    def share_from(self, values: Tensor) -> Tensor:
+        return self.body.share_from(values).where(values.isfinite(), 1)
+
     def check(self, y: Tensor) -> None:
-        refuse_rows(y.isnan(), y, "y must be a number")
+        refuse_rows(values_of(y).isnan(), y, "y must be a number")
 
     def decode(self, points: Tensor) -> tuple[BinnedDistribution, Tensor]:
         """Return the distributions between the bounds, and the probabilities of the two bounds.
@@ -126,13 +130,10 @@ class Steps(Ordered):
         return tilted / tilted.sum(-1, keepdim=True)
 
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
-        truth = self.encode(y).to(points.dtype)
-        scores = (
-            self.calibration_loss(points, truth)
-            if name == "crps"
-            else -(points * truth).sum(-1).log()
-        )
-        return scores.double()
+        """Return the CRPS or the log score. Rows that may be censored only have the latter."""
+        if name == self.default_score(y) == "crps":
+            return self.calibration_loss(points, self.encode(y).to(points.dtype)).double()
+        return self.binned_log_score(points, y)
 
     def config(self) -> dict[str, Any]:
         ends = {"ends": self.ends, "exact_ends": self.exact_ends}
