@@ -95,7 +95,7 @@ class GeoMedEstimator(BoostedEstimator):
         val = None if eval_set is None else _eval_sample(eval_set, train, markers)
         if more_rounds:
             target, encoder = self.ensemble_.target, copy.deepcopy(self.encoder_)
-            train = train._replace(X=_matched(self, train.X))
+            train = train._replace(X=matched_columns(self, train.X))
         else:
             target = checked_target(self, pd.concat([train.y, val.y]) if val else train.y)
             encoder = TableEncoder.fit(mask_markers(train.X, markers), with_effects=True)
@@ -204,13 +204,13 @@ def checked_target(model: GeoMedEstimator, y: pd.DataFrame) -> Target:
 
 def read_sample(model: GeoMedEstimator, X: Any, y: Any, weights: Any = None) -> Sample:
     """Return the rows whose `y` is known, with the columns that the fitted model expects."""
-    table = _matched(model, X)
+    table = matched_columns(model, X)
     return inputs.as_sample(table, y, weights, model.target_names_, model._missing_markers())
 
 
 def encoded(model: GeoMedEstimator, X: Any) -> Chunks:
     """Return the features of `X` as the fitted model's predictor takes them."""
-    table, predictor = _matched(model, X), model.predictor_
+    table, predictor = matched_columns(model, X), model.predictor_
     return table_chunks(table, model.encoder_, predictor.domain, predictor.chunk_rows)
 
 
@@ -229,9 +229,10 @@ def outcome_frame(model: GeoMedEstimator, rows: Sample) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True).assign(weight=rows.weights)
 
 
-def _matched(model: GeoMedEstimator, X: Any) -> pd.DataFrame:
+def matched_columns(model: GeoMedEstimator, X: Any, what: str = "X") -> pd.DataFrame:
+    """Return `X` as a frame that has the fitted model's columns."""
     check_is_fitted(model)
-    return inputs.match_columns(X, list(model.encoder_.columns), "X", type(model).__name__)
+    return inputs.match_columns(X, list(model.encoder_.columns), what, type(model).__name__)
 
 
 def _eval_sample(eval_set: Any, train: Sample, markers: list[float]) -> Sample:

@@ -42,6 +42,7 @@ def a_table(kind):
     for one in (gmb.load("run", device=DEVICE), gmb.load("run")):
         scores = gmb.assess_table(one, X, y).scores.model
         gmb.inspection.permutation_importance(one, X, y)
+        gmb.inspection.partial_dependence(one, X, 0, values=[0.5])
         results.append([*scores, one.score(X, y), *one.predict_shift(X, 0.1)])
     np.testing.assert_allclose(*results, atol=1e-4)
     for one in (model, other):

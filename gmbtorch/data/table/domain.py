@@ -67,6 +67,21 @@ class TrainingDomain(NamedTuple):
         is_rare = table.is_unknown.sum(0) < _MIN_UNKNOWN_ROWS
         return cls(*map(torch.from_numpy, (knots, drifts, diffusions, stand_ins, is_rare)))
 
+    def typical_rows(self, encoder: TableEncoder) -> EncodedTable:
+        """Return the stand-ins as a table, with about as many missing cells as training had."""
+        blank = encoder.encode(pd.DataFrame(None, range(_STAND_INS), list(encoder.columns)))
+        features, is_missing = self.stand_ins.numpy(), np.zeros_like(blank.is_unknown)
+        # No stand-in is beyond the range, so their numbers are not needed.
+        rows = blank._replace(features=features, is_unknown=is_missing.copy())
+        for column, own in enumerate(encoder.columns.values()):
+            share = getattr(getattr(own, "trend", own), "missing_share", 0)
+            if count := round(share * _STAND_INS):
+                # Blanking evenly spaced ranks keeps the distribution of the other values.
+                by_value = features[:, blank.owners.searchsorted(column)].argsort()
+                ranks = ((np.arange(count) + 0.5) / count * _STAND_INS).astype(np.intp)
+                is_missing[by_value[ranks], column] = True
+        return rows.with_cells(blank, is_missing)
+
     def unknown_features(self, is_unknown: Tensor, owners: NDArray[np.intp]) -> Tensor:
         """Return which features `[n, features]` need stand-ins, from the unknown cells `[n, C]`."""
         return (is_unknown & self.needs_stand_ins).index_select(1, torch.from_numpy(owners))

@@ -43,6 +43,7 @@ class NumberEncoder:
 
     Attributes:
         log: For such a column, the least value in training, and the log's centre and scale.
+        missing_share: The share of the training values that were missing.
     """
 
     kind: ClassVar[Kind] = "number"
@@ -51,6 +52,7 @@ class NumberEncoder:
     flag_missing: bool
     log: list[float] | None = None
     missing_markers: list[float] = field(default_factory=list)
+    missing_share: float = 0.0
 
     @classmethod
     def fit(cls, column: pd.Series) -> Self:
@@ -65,7 +67,8 @@ class NumberEncoder:
         log = None
         if least > 0 and high > _WIDE_RATIO * low:
             log = [least, math.log(centre), (math.log(high) - math.log(low)) / _NORMAL_RANGE]
-        return cls(centre, deviation, len(present) < len(values), log)
+        missing_share = 1 - len(present) / len(values)
+        return cls(centre, deviation, missing_share > 0, log, missing_share=missing_share)
 
 
 def _standardise(encoders: dict[int, NumberEncoder], numbers: Tensor) -> tuple[Tensor, list[int]]:
@@ -148,12 +151,15 @@ class EncodedTable(NamedTuple):
     numbers: NDArray[np.float64]
     is_unknown: NDArray[np.bool_]
 
-    def with_column_in_order(self, column: int, order: NDArray[np.intp]) -> "EncodedTable":
-        """Return the table with the cells of one column taken from the rows in this `order`."""
-        is_own = np.arange(self.numbers.shape[1]) == column
-        features = np.where(is_own[self.owners], self.features[order], self.features)
-        numbers = np.where(is_own, self.numbers[order], self.numbers)
-        is_unknown = np.where(is_own, self.is_unknown[order], self.is_unknown)
+    def take(self, rows: Any) -> "EncodedTable":
+        cells = self.numbers[rows], self.is_unknown[rows]
+        return EncodedTable(self.features[rows], self.owners, *cells)
+
+    def with_cells(self, other: "EncodedTable", mask: NDArray[np.bool_]) -> "EncodedTable":
+        """Return the table with the `other`'s cells where `mask`, `[C]` or `[n, C]`, is true."""
+        features = np.where(mask[..., self.owners], other.features, self.features)
+        numbers = np.where(mask, other.numbers, self.numbers)
+        is_unknown = np.where(mask, other.is_unknown, self.is_unknown)
         return EncodedTable(features, self.owners, numbers, is_unknown)
 
 

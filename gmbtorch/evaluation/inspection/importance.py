@@ -44,7 +44,8 @@ def permutation_importance(
 
     rises, unshuffled = {}, scores(table)
     for column, name in enumerate(columns):
-        shuffled = table.with_column_in_order(column, rng.permutation(len(truth)))
+        is_shuffled = np.arange(len(columns)) == column
+        shuffled = table.with_cells(table.take(rng.permutation(len(truth))), is_shuffled)
         rises[name] = mean_and_error(scores(shuffled) - unshuffled, rows.weights)
     return _ranked(rises, target.scores[0])
 
