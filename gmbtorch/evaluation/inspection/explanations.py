@@ -38,7 +38,7 @@ def explain(
         output: The class, share or coordinate to explain. Of two classes, the default is the last.
         background: The rows to compare with, of which at most 128 are used. By default they are
             32 typical rows, which the model has made from the quantiles of its training columns.
-        n_orders: The least number of orders in which to try the columns. More take longer, and
+        n_orders: In about how many orders to try the columns. More take longer, and
             only help where three or more columns interact.
     """
     table, encoder = read_table(model, X), model.encoder_

@@ -7,7 +7,6 @@ which makes the mean exact unless three or more columns interact (antithetic sam
 The shap package samples in the same way, but it needs numba, and takes seconds to start.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -35,11 +34,12 @@ def shapley_values(
         values: `[n]`, the model's values for the rows.
         background_values: `[B]`, those for the background rows.
         n_columns: C.
-        n_orders: The least number of orders to try. Every row gets the same ones, so that its
-            parts do not depend on the other rows.
+        n_orders: About how many orders to try, and at least B. Every row gets the same ones, so
+            that its parts do not depend on the other rows.
         batch_size: The most mixed rows to ask for at once.
     """
-    starts, ranks = _walks(len(background_values), n_columns, n_orders)
+    starts, ranks = _walks(background_values, n_columns, n_orders)
+    weights = 1 / np.bincount(starts)[starts]  # Every background row counts the same.
     block_size = max(batch_size // ranks.size, 1)
     parts = np.empty((len(values), n_columns))
     for first in range(0, len(values), block_size):
@@ -52,12 +52,19 @@ def shapley_values(
             row, walk, step = places[:, start : start + batch_size]
             is_switched = ranks[walk] <= step[:, None]
             path[row, walk, step + 1] = mixed_values(first + row, starts[walk], is_switched)
-        parts[block] = np.take_along_axis(np.diff(path), ranks[None], axis=2).mean(axis=1)
+        credits = np.take_along_axis(np.diff(path), ranks[None], axis=2)
+        parts[block] = np.average(credits, axis=1, weights=weights)
     return parts
 
 
-def _walks(n_background: int, n_columns: int, n_orders: int) -> tuple[Indices, Indices]:
-    """Return each walk's background row `[W]`, and each column's place `[W, C]` in its order."""
-    starts = np.tile(np.arange(n_background), math.ceil(n_orders / n_background))
+def _walks(background_values: Floats, n_columns: int, n_orders: int) -> tuple[Indices, Indices]:
+    """Return each walk's background row `[W]`, and each column's place `[W, C]` in its order.
+
+    Where effects multiply, walks from an extreme row vary the most. So such a row gets more.
+    """
+    distances = np.abs(background_values - np.median(background_values))
+    needs = distances + (distances.mean() or 1)
+    counts = np.maximum(np.round(n_orders * needs / needs.sum()), 1).astype(np.intp)
+    starts = np.arange(len(counts)).repeat(counts)
     ranks = np.random.default_rng(0).random((len(starts), n_columns)).argsort()
     return np.tile(starts, 2), np.vstack([ranks, n_columns - 1 - ranks])
