@@ -27,15 +27,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--weight", type=str, help="The column of weights; by default training's.")
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
-    options, model = parse_with_model(parser, argv, series_only=["n_windows"])
+    options, model = parse_with_model(
+        parser, argv, series_only=["n_windows"], table_only=["weight"]
+    )
     json_file, report_file = output_paths(options, "json", "report")
 
     from gmbtorch.evaluation import assessment, report  # Slow imports, which --help can skip.
 
     document: dict[str, Any] = {}
     if isinstance(model, GeoMedForecaster):
-        if options.weight:
-            raise ValueError(f"--weight is for tables, but {options.model} was trained on series")
         (table,) = read_for(model, options.data, options)
         backtest, n_windows = _backtest(model, table, options)
         backtest = backtest.up_to(options.horizon or model.horizon)

@@ -1,5 +1,6 @@
 """Write a saved model's forecasts: for the rows of a table in their order, or for series."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -30,9 +31,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--keep", type=str, nargs="+", default=[], help="Columns, such as ids, to copy over."
     )
+    parser.add_argument(
+        "--explain",
+        type=str,
+        nargs="?",
+        const="",
+        metavar="WHAT",
+        help="For tables: add each column's part in the mean, or in this quantile or class.",
+    )
     parser.add_argument("--future", type=str, help="For series: a file of future covariates.")
-    parser.add_argument("--plot", type=str, help="For series: a PNG, SVG or PDF file to draw.")
-    options, model = parse_with_model(parser, argv, series_only=["future", "plot"])
+    parser.add_argument(
+        "--plot",
+        type=str,
+        help="A PNG, SVG or PDF file, for the first series or the first row's explanation.",
+    )
+    options, model = parse_with_model(parser, argv, series_only=["future"], table_only=["explain"])
     out, plot = output_paths(options, "out", "plot")
     if out is None:
         raise ValueError("--out must name a file")
@@ -42,13 +55,17 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(model, GeoMedForecaster):
         n_rows = write_table(_forecast_series(model, options, plot), out)
     else:
-        n_rows = write_table(_forecast_table(model, options), out)
+        n_rows = write_table(_forecast_table(model, options, plot), out)
     if not is_stream(out):  # It may be the standard output.
         console.print(f"Wrote {n_rows} forecasts to {out}", soft_wrap=True)
 
 
-def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.DataFrame]:
+def _forecast_table(
+    model: GeoMedEstimator, options: Namespace, plot: Path | None
+) -> Iterator[pd.DataFrame]:
     """Yield the forecasts a chunk at a time, so that the file may be larger than memory."""
+    if plot and options.explain is None:
+        raise ValueError("--plot is for series, or for a table with --explain")
     named = hasattr(model, "feature_names_in_")
     for table in read_for(model, options.data, options, whole=False):
         keep = match_names(options.keep, table.columns.tolist())
@@ -60,7 +77,36 @@ def _forecast_table(model: GeoMedEstimator, options: Namespace) -> Iterator[pd.D
             model.ensemble_.target.tabulate(forecast, model.target_names_, options.quantiles)
             for forecast in model.predictor_.forecasts(encoded(model, features))
         ]
-        yield pd.concat([kept, pd.concat(parts, ignore_index=True)], axis=1)
+        columns = [kept, pd.concat(parts, ignore_index=True)]
+        if options.explain is not None:
+            columns.append(_explain(model, features, options.explain, plot))
+            plot = None  # It shows the file's first row.
+        yield pd.concat(columns, axis=1)
+
+
+def _explain(
+    model: GeoMedEstimator, features: pd.DataFrame, what: str, plot: Path | None
+) -> pd.DataFrame:
+    """Return the baseline and the columns' parts. `what` is a level, a class, or "" by default."""
+    from gmbtorch.evaluation.inspection import explain
+
+    features = features.reset_index(drop=True)
+    if not model.ensemble_.target.is_ordered:
+        parts = explain(model, features, output=what or None)
+    elif what in ("", "mean"):
+        parts = explain(model, features)
+    elif re.fullmatch(r"q?0?\.\d+", what):
+        parts = explain(model, features, float(what.removeprefix("q")))
+    else:
+        raise ValueError(f"--explain takes mean, or a level such as 0.95, got {what!r}")
+    if plot:
+        from gmbtorch.plots import waterfall  # A slow import.
+
+        with atomic_write(plot) as scratch:
+            waterfall(parts, features).savefig(scratch)
+    table = parts.add_prefix("part_")
+    table.insert(0, "baseline", parts.attrs["baseline"])
+    return table
 
 
 def _forecast_series(

@@ -49,11 +49,14 @@ def model_parser(command: str, description: str | None) -> ArgumentParser:
 
 
 def parse_with_model(
-    parser: ArgumentParser, argv: Sequence[str] | None, series_only: Sequence[str]
+    parser: ArgumentParser,
+    argv: Sequence[str] | None,
+    series_only: Sequence[str],
+    table_only: Sequence[str],
 ) -> tuple[Namespace, Model]:
     """Return the options and the model. The --read options default to those of its training."""
     options = parser.parse_args(argv)
-    model = _open_model(options, series_only)
+    model = _open_model(options, series_only, table_only)
     remembered = model.training_file_.get("read", {})
     parser.set_defaults({f"read.{name}": value for name, value in remembered.items()})
     options = parser.parse_args(argv)
@@ -66,19 +69,26 @@ def parse_with_model(
     return options, model
 
 
-def _open_model(options: Namespace, series_only: Sequence[str]) -> Model:
+def _open_model(options: Namespace, series_only: Sequence[str], table_only: Sequence[str]) -> Model:
     learners = [find_learner(name) for name in options.learner]
     model = load(options.model, learners or None, resolve_accelerator(options.accelerator))
     if not isinstance(model, BoostedEstimator):
         raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
     if isinstance(model, GeoMedForecaster):
+        _refuse_options(options, table_only, f"tables, but {options.model} was trained on series")
         if options.horizon is not None and not 1 <= options.horizon <= model.horizon:
             raise ValueError(f"--horizon must be from 1 to the model's {model.horizon}")
         return model.set_params(absent=options.absent or model.absent)
-    if given := [name for name in ("horizon", "absent", *series_only) if options[name] is not None]:
-        raise ValueError(f"--{given[0]} is for series, but {options.model} was trained on a table")
+    names = "horizon", "absent", *series_only
+    _refuse_options(options, names, f"series, but {options.model} was trained on a table")
     assert isinstance(model, GeoMedEstimator)
     return model
+
+
+def _refuse_options(options: Namespace, names: Sequence[str], purpose: str) -> None:
+    for name in names:
+        if options[name] is not None and options[name] is not False:
+            raise ValueError(f"--{name} is for {purpose}")
 
 
 def read_for(

@@ -175,3 +175,16 @@ def test_the_queue_table_holds_stationary_laws():
         rates = np.diag(np.full(len(length), row.arrival_rate), 1) + np.diag(down, -1)
         law = null_space((rates - np.diag(rates.sum(axis=1))).T)[:, 0]
         np.testing.assert_allclose(row.filter(like="p_")[: len(law)], law / law.sum(), atol=1e-10)
+
+
+@pytest.mark.parametrize(("what", "column"), [("", "mean"), ("0.95", "q0.95")])
+def test_the_parts_of_an_explanation_add_up_to_the_forecast(shop, regressor, what, column):
+    regressor.save("run")
+    shop[0][18:22].to_csv("new.csv", index=False)
+    run(predict, f"--model run --data new.csv --explain {what} --out why.csv --plot why.png")
+    table = pd.read_csv("why.csv")
+    assert list(table)[4:] == ["baseline", "part_price", "part_city", "part_open", "part_day"]
+    np.testing.assert_allclose(table.iloc[:, 4:].sum(axis=1), table[column], atol=1e-4)
+    assert Path("why.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(SystemExit, match="--explain takes mean, or a level"):
+        run(predict, "--model run --data new.csv --explain 95 --out why.csv")
