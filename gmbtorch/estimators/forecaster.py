@@ -1,6 +1,5 @@
 """Probabilistic forecasts of time series."""
 
-import copy
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from gmbtorch.boosting.options import Auto
 from gmbtorch.data.series.panel import Panel
-from gmbtorch.data.splits import before_test_windows, origins_of_test_windows
+from gmbtorch.data.splits import origins_of_test_windows
 from gmbtorch.distributions.copula import Copula
 from gmbtorch.distributions.scaled import SeriesDistribution
 from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest, score_windows
@@ -110,10 +109,7 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
                 )
             if refit is False or unseen.all():
                 return self._score(panel, origins[unseen])
-        encoder, rows = self._fit_encoder(df)
-        is_earlier = before_test_windows(rows, encoder(rows, self.horizon), n_windows, self.horizon)
-        rows = rows.take(is_earlier)
-        model = copy.copy(self).fit(rows.frame(encoder.roles), **fit_options)
+        model, df = self._fit_before_windows(df, n_windows, **fit_options)
         return model.backtest(df, n_windows, refit=False)
 
     def _copula(self, panel: Panel) -> Copula:

@@ -1,5 +1,6 @@
 """The half of the forecaster that reads long frames, fits to them, and saves how it read them."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from gmbtorch.boosting.options import Auto
-from gmbtorch.data.series.cutoffs import TrainingCutoffs
+from gmbtorch.data.series.cutoffs import CensoredRows, TrainingCutoffs
+from gmbtorch.data.series.encoder import Absent, PanelEncoder, read_series
 from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
-from gmbtorch.data.series.panel import Absent, Panel, PanelEncoder, read_series
+from gmbtorch.data.series.marks import CENSORED, WEIGHT, column_of, with_marks
+from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.seasons import default_context, default_seasons
 from gmbtorch.data.series.windows import Windowing
+from gmbtorch.data.splits import before_test_windows
+from gmbtorch.data.table.inputs import as_table
 from gmbtorch.data.table.markers import refuse_marker
 from gmbtorch.distributions.binning import Bounds
 from gmbtorch.estimators.base import BoostedEstimator
@@ -50,6 +56,8 @@ class SeriesEstimator(BoostedEstimator):
         static_covariates: Columns that are constant within a series.
         past_covariates: Columns that are only known before the forecast starts.
         future_covariates: Columns that are known for the horizon too.
+        holidays: A country whose public holidays become future covariates, as an ISO code such as
+            "BE", or "US-CA" with a subdivision.
         timezone: The time zone to read times in, such as "Europe/Paris".
         n_bins: About how many bins make a density.
         bounds: `(lower, upper)`, which no forecast leaves. None infers them for non-negative
@@ -70,6 +78,7 @@ class SeriesEstimator(BoostedEstimator):
     static_covariates: Sequence[str] = ()
     past_covariates: Sequence[str] = ()
     future_covariates: Sequence[str] = ()
+    holidays: str | None = None
     timezone: str | None = None
     n_bins: int = 64
     bounds: Bounds = (None, None)
@@ -79,6 +88,8 @@ class SeriesEstimator(BoostedEstimator):
         self,
         df: Any,
         *,
+        sample_weight: Any = None,
+        censored: Any = None,
         callbacks: Sequence[Any] = (),
         logger: Any = None,
         checkpoint_dir: PathLike | None = None,
@@ -88,6 +99,12 @@ class SeriesEstimator(BoostedEstimator):
 
         Args:
             df: A long frame, with a row for each series and time.
+            sample_weight: How much each row counts: a column's name, or a number for each row. A
+                row of weight 0 is treated as if its value were unknown.
+            censored: True where the target is only a lower bound, as sales are of demand on a day
+                when stock ran out: a column's name, or a flag for each row. Forecasts are then of
+                the true value. Name a column if later histories will have new rows, and keep it
+                in them.
             callbacks: Lightning callbacks.
             logger: A Lightning logger.
             checkpoint_dir: A folder that keeps the last finished round. A fit with the same data,
@@ -95,16 +112,25 @@ class SeriesEstimator(BoostedEstimator):
             more_rounds: Keep the fitted members, and add this many rounds on the same data.
         """
         fit_context = self._context(callbacks, logger, checkpoint_dir, more_rounds)
-        encoder, rows = self._fit_encoder(df)
+        encoder, rows = self._fit_encoder(df, sample_weight, censored)
         panel = encoder(rows, self.horizon)
-        known = int((~panel.values.isnan()).sum())
-        if not known:
+        missing = int(np.isnan(encoder.roles.read_target(rows.table)).sum())
+        if missing == len(rows.times):
             raise ValueError(f"{self.target_column!r} is missing in every row")
-        if missing := len(rows.times) - known:
+        if missing:
             warnings.warn(
                 f"left out {missing} of {len(rows.times)} rows, where y is missing", stacklevel=2
             )
         del rows  # As large as the frame.
+        if panel.weights is not None:
+            panel.values[panel.weights == 0] = torch.nan
+        if panel.values.isnan().all():
+            raise ValueError("no outcome is known: each row is missing, censored or of weight 0")
+        censored_rows = None
+        if panel.censored is not None and not encoder.roles.censored:
+            censored_rows = CensoredRows.of(panel, panel.censored)
+        if panel.censored is not None and not panel.censored.any():
+            panel.censored = None
         seasons = default_seasons(panel) if self.seasons == "auto" else sorted(self.seasons)
         context = self.context
         if context == "auto":
@@ -119,19 +145,43 @@ class SeriesEstimator(BoostedEstimator):
         self.tuned_params_.update(freq=encoder.time_grid.freq, seasons=seasons, context=context)
         self.encoder_, self.splits_ = encoder, {}
         self.windowing_: Windowing = windowing
-        self._cutoffs = TrainingCutoffs.of(panel)
+        self._cutoffs, self._censored_rows = TrainingCutoffs.of(panel), censored_rows
         for use, origins in splits.items():
             slots = windowing.ahead(origins).unique()
             self.splits_[use] = self._index(panel, slots[~panel.values[slots].isnan()])
         return self
 
-    def _fit_encoder(self, df: Any) -> tuple[PanelEncoder, SortedFrame]:
+    def _fit_before_windows(
+        self,
+        df: Any,
+        n_windows: int,
+        sample_weight: Any = None,
+        censored: Any = None,
+        **options: Any,
+    ) -> tuple[Self, pd.DataFrame]:
+        """Fit a copy on the rows before the last windows. Also return `df` with its marks."""
+        if censored is None and hasattr(self, "encoder_"):
+            if self._censored_rows:
+                raise ValueError("the model was fitted with censored=, so a refit needs that too")
+            censored = self.encoder_.roles.censored
+        encoder, rows = self._fit_encoder(df, sample_weight, censored)
+        is_earlier = before_test_windows(rows, encoder(rows, self.horizon), n_windows, self.horizon)
+        earlier = rows.take(is_earlier).frame(encoder.roles)
+        weights = None if sample_weight is None else earlier.pop(WEIGHT)
+        flags = None if censored is None else encoder.roles.censored or earlier.pop(CENSORED)
+        model = copy.copy(self).fit(earlier, sample_weight=weights, censored=flags, **options)
+        return model, with_marks(as_table(df, "df"), None, censored)
+
+    def _fit_encoder(
+        self, df: Any, sample_weight: Any = None, censored: Any = None
+    ) -> tuple[PanelEncoder, SortedFrame]:
         """Return the encoder for a training frame, and the frame's rows as it reads them."""
-        roles = self._roles()
-        rows = read_series(df, roles, self.freq, "df")
+        roles, table = self._roles(), as_table(df, "df")
+        roles.censored = column_of(table, censored)
+        rows = read_series(with_marks(table, sample_weight, censored), roles, self.freq, "df")
         if self.missing_values is None:
             refuse_marker(roles.read_target(rows.table), roles.target)
-        encoder = PanelEncoder.fit(rows, roles, self.freq)
+        encoder = PanelEncoder.fit(rows, roles, self.freq, self.holidays)
         return encoder, encoder.complete(rows, self.absent)
 
     def _roles(self) -> ColumnRoles:
@@ -159,7 +209,21 @@ class SeriesEstimator(BoostedEstimator):
 
     def _panel(self, frame: Any, what: str) -> Panel:
         check_is_fitted(self)
-        return self.encoder_(self.encoder_.read(frame, self.absent, what), self.windowing_.horizon)
+        panel = self.encoder_(self.encoder_.read(frame, self.absent, what), self.windowing_.horizon)
+        return self._with_training_censoring(panel, what)
+
+    def _with_training_censoring(self, panel: Panel, what: str) -> Panel:
+        """Mark the rows that `fit` was told are censored, if it was not told by a column."""
+        if self._censored_rows is None or panel.censored is not None:
+            return panel
+        panel = panel.with_censoring(self._censored_rows.find(panel))
+        lasts = (panel.known_stops() - 1)[panel.known_stops() > panel.starts]
+        if len(unmarked := lasts[~self._cutoffs.covers(panel, lasts)]):
+            raise ValueError(
+                f"{what} has {panel.describe(unmarked[0])}, which training lacked, so it is not "
+                "known whether it is censored: fit with censored= as the name of a column"
+            )
+        return panel
 
     def _prepare(self, history: Any, future: Any) -> tuple[Panel, Tensor]:
         """Return the panel, and the origins `[S]` at the ends of its series."""
@@ -186,6 +250,8 @@ class SeriesEstimator(BoostedEstimator):
 
     def _encoding_to_saved(self) -> tuple[State, dict[str, Any]]:
         tensors = {f"training_cutoffs.{k}": v for k, v in self._cutoffs._asdict().items()}
+        if self._censored_rows:
+            tensors["censored_rows"] = self._censored_rows.keys
         return tensors, {"series": self.encoder_.config(), "windows": self.windowing_.config()}
 
     def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
@@ -193,6 +259,8 @@ class SeriesEstimator(BoostedEstimator):
         self.windowing_ = Windowing.from_config(saved["windows"])
         ids, times = (tensors[f"training_cutoffs.{name}"].clone() for name in ("ids", "times"))
         self._cutoffs = TrainingCutoffs(ids, times)
+        keys = tensors.get("censored_rows")
+        self._censored_rows = None if keys is None else CensoredRows(keys.clone())
 
 
 def _column_names(names: str | Sequence[str] | None) -> list[str]:

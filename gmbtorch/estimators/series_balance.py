@@ -64,28 +64,34 @@ def _fit_correction(
         is_kept = torch.arange(windowing.context, 0, -1, device="cpu") <= lengths[:, None]
         averages.append(row_mean(past.where(is_kept, torch.nan)))
     points, scaling = torch.cat(parts), Scaling.cat(scalings)
-    truth = panel.values[windowing.ahead(origins)]
+    slots = windowing.ahead(origins)
+    truth, weights = panel.values[slots], panel.weights_at(slots)
+    is_censored = panel.censored_at(slots)
 
-    outcomes = windowing.outcomes(origins, truth, scaling).flatten().to(points.device)
-    sharpness = fit_sharpness(target, points, outcomes, (~truth.isnan()).flatten().to(outcomes))
+    outcomes = windowing.outcomes(origins, truth, scaling, is_censored).to(points.device)
+    sharpness = fit_sharpness(target, points, outcomes, weights.flatten().to(outcomes))
     if length is None:
         # Windows that were trained on can only show that forecasts are too narrow.
         sharpness = min(sharpness, 1.0)
-    points = target.sharpen(points, sharpness).cpu()
+    points = target.sharpen(points, sharpness)
+    drifts = truth - torch.cat(averages)  # Any censoring caps both terms alike.
+    if is_censored is not None:
+        beyond_bounds = target.distribution(target.complete(points, outcomes), scaling)
+        truth = beyond_bounds.mean.maximum(truth).where(is_censored, truth)
 
     series = panel.series_at(origins)  # Each counts alike, whatever its size.
     sizes = series.bincount((scaling.anchor.abs() + scaling.scale).mean(1)) / series.bincount()
     is_short = scaling.n_known.median() <= _SHORT_LENGTHS[-1]  # A long history has a sound scale.
     if is_short:
-        drifts = (truth - torch.cat(averages)) / sizes[series, None]
         dates = panel.ages(origins)[:, None] - torch.arange(windowing.horizon, device="cpu")
-        truth = truth - _chance_drift(drifts, dates) * sizes[series, None]
-    by_window, volatility = points.unflatten(0, truth.shape), scaling.volatility[:, 0]
+        truth = truth - _chance_drift(drifts / sizes[series, None], dates) * sizes[series, None]
+    by_window, volatility = points.cpu().unflatten(0, truth.shape), scaling.volatility[:, 0]
 
     def power(windows: Tensor) -> float:
         own = Scaling(*(field[windows] for field in scaling))
         medians = by_window[windows].flatten(0, 1)
-        return _fit_power(target, medians, own, truth[windows], sizes[series[windows]])
+        shares = weights[windows] / sizes[series[windows], None]
+        return _fit_power(target, medians, own, truth[windows], shares)
 
     # Ties share a group. Where groups are fewer, the last is repeated to keep the shape.
     n_groups = min(max(len(origins) // _MIN_GROUP_WINDOWS, 1), _MAX_GROUPS) if is_short else 1
@@ -114,7 +120,7 @@ def _chance_drift(drifts: Tensor, dates: Tensor) -> Tensor:
 
 
 def _fit_power(
-    target: Steps, points: Tensor, scaling: Scaling, truth: Tensor, sizes: Tensor
+    target: Steps, points: Tensor, scaling: Scaling, truth: Tensor, weights: Tensor
 ) -> float:
     """Return the tilt that removes as much of the windows' bias as is beyond chance."""
     wild_share = max(_MAX_WILD_SHARE, 3 * truth.shape[1] / len(truth))
@@ -122,7 +128,7 @@ def _fit_power(
     def errors(power: float) -> Tensor:
         """Return each window's total error `[windows]`."""
         forecast = target.distribution(target.tilt(points, scaling, power), scaling)
-        return winsorise((forecast.mean - truth).nansum(1) / sizes, wild_share)
+        return winsorise(((forecast.mean - truth) * weights).nansum(1), wild_share)
 
     untilted = errors(0)
     kept_bias = chance_part(untilted.mean(), untilted.std(correction=0) / len(untilted) ** 0.5)

@@ -1,5 +1,6 @@
 """What is particular to fitting series: their windows as a task, and their errors' dependence."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -29,6 +30,7 @@ def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> T
     """Return the task of forecasting the panel's windows."""
     rows = WindowRows.of(panel, windowing, seed)
     sample = rows.take(rows.numbers(_SAMPLED_ROWS // rows.per_input))
+    sample = replace(sample, panel=windowing.uncensored(panel))  # The bins must reach past bounds.
     target = Steps.from_values(sample.y[sample.weights > 0], windowing.horizon, n_bins)
     fingerprint = digest([n_bins, windowing.config()], panel.tensors.values())
 
@@ -53,7 +55,7 @@ def _step_correlation(booster: Booster, ensemble: BoostedEnsemble) -> Tensor:
         # Not every step was held out, as in short series. The training rows have to do.
         predictions = booster.predict(ensemble, train.numbers(_SAMPLED_ROWS // horizon))
     points, y, weights = (tensor.cpu() for tensor in predictions)
-    scores = normal_scores(points, ensemble.target.encode(y))
+    scores = normal_scores(points, ensemble.target.complete(points, y))
     return fit_correlation(scores.where(weights > 0, torch.nan).view(-1, horizon))
 
 
@@ -76,7 +78,11 @@ def _series_loadings(
         return panel.values.new_zeros(n_series, 0)
 
     rows, target = WindowRows.at(panel, windowing, origins[is_usable]), ensemble.target
-    found = booster.worker.map(lambda x, y: normal_scores(ensemble(x), target.encode(y)), rows)
+
+    def score(x: Tensor, y: Tensor) -> Tensor:
+        return normal_scores(points := ensemble(x), target.complete(points, y))
+
+    found = booster.worker.map(score, rows)
     scores = panel.values.new_full([*origins.shape, horizon], torch.nan)
     scores[is_usable] = found.where(rows.weights > 0, torch.nan).view(-1, horizon)
     fold = Splitter(booster.config.random_state).fold(booster.train, 0, booster.config.holdout)

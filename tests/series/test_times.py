@@ -4,8 +4,8 @@ import pytest
 import torch
 from support import forecaster, waves
 
+from gmbtorch.data.series.encoder import PanelEncoder
 from gmbtorch.data.series.frames import ColumnRoles, tidy
-from gmbtorch.data.series.panel import PanelEncoder
 from gmbtorch.data.series.seasons import default_seasons
 
 

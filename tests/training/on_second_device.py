@@ -65,6 +65,13 @@ def series():
     np.testing.assert_allclose(results(model), results(on_the_cpu(model)), rtol=1e-4)
 
 
+def series_with_marks():
+    frame = waves(2, 60).assign(out=lambda f: f.index % 3 == 0, w=lambda f: 1 + f.index % 2)
+    model = gmb.GeoMedForecaster(horizon=3, batch_size=8, holidays="US", **TINY)
+    found = model.fit(frame, sample_weight="w", censored="out").predict(frame)["mean"]
+    np.testing.assert_allclose(found, on_the_cpu(model).predict(frame)["mean"], rtol=1e-4)
+
+
 def members_of_other_kinds():
     options = TINY | {"learner_args": None, "surrogate": "hinge"}
     model = gmb.GeoMedRegressor(learner=[Tiny, Gaussian], **options).fit(X, Y)
@@ -115,6 +122,7 @@ def mixing_devices_is_noticed():
 
 OTHERS = (
     series,
+    series_with_marks,
     members_of_other_kinds,
     the_device_as_the_default,
     a_diverged_pilot,

@@ -22,6 +22,7 @@ def errors(tmp_path_factory):
     [
         *KINDS,
         "series",
+        "series_with_marks",
         "members_of_other_kinds",
         "the_device_as_the_default",
         "a_diverged_pilot",

@@ -51,6 +51,30 @@ class TrainingCutoffs(NamedTuple):
         return torch.tensor([positions.get(key, -1) for key in keys], device="cpu")
 
 
+class CensoredRows(NamedTuple):
+    """The censored rows of training, for a model whose frames have no column that marks them.
+
+    Attributes:
+        keys: `[n]`, a hash of each row's id and time.
+    """
+
+    keys: Tensor
+
+    @classmethod
+    def of(cls, panel: Panel, is_censored: Tensor) -> Self:
+        return cls(_row_keys(panel, is_censored.nonzero()[:, 0]))
+
+    def find(self, panel: Panel) -> Tensor:
+        """Return which of the panel's slots `[N]` are among the rows."""
+        slots = torch.arange(len(panel.values), device="cpu")
+        return torch.isin(_row_keys(panel, slots), self.keys)
+
+
+def _row_keys(panel: Panel, slots: Tensor) -> Tensor:
+    ids = torch.tensor(_hashes(panel, numeric_key), device="cpu")
+    return ids[panel.series_at(slots)] ^ _instants(panel, slots)
+
+
 def _hashes(panel: Panel, key_of: Callable[[Any], str]) -> NDArray[np.int64]:
     if panel.ids is None:
         return np.zeros(1, dtype=np.int64)

@@ -5,6 +5,7 @@ of the window, from the few windows that hold a promotion. With the effect taken
 put into the anchor, the network only learns what the regression leaves.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,8 @@ _MIN_GAIN = 0.03  # The share of the error that the effects must remove to be us
 _NEWTON_STEPS = 12
 _PRIOR_PRECISION = 16  # Of a log factor, in units of the shares' noise.
 _MAX_LOG_FACTOR = 7.0
+# A value whose factor is this far below the others, as on a closed day, says nothing of the level.
+_FAINT = 1 / 20
 
 
 @dataclass
@@ -44,11 +47,21 @@ class CovariateEffects:
             return torch.zeros_like(effect), effect.exp()
         return effect, torch.ones_like(effect)
 
+    def remove(self, values: Tensor, features: Tensor) -> Tensor:
+        """Return the plain values `[batch, steps]`, with NaN for those that the effects drown."""
+        offset, factor = self(features)
+        plain = (values - offset) / factor
+        if not self.multiplies or self.limits[0] - self.limits[1] > math.log(_FAINT):
+            return plain
+        usual = factor.where(~values.isnan(), math.nan).nanmedian(1, keepdim=True).values
+        return plain.masked_fill(factor < _FAINT * usual, math.nan)
 
-def fit_effects(panel: Panel, season: int) -> CovariateEffects | None:
+
+def fit_effects(panel: Panel, season: int, provisional: bool = False) -> CovariateEffects | None:
     """Return the effects that best explain the series' changes, or None if none explains much.
 
     Each value is compared with the one a step or a season earlier, so a series' level drops out.
+    `provisional` effects are factors wherever those are possible, however little they explain.
     """
     n_features = panel.future.shape[1]
     if not n_features:
@@ -57,17 +70,21 @@ def fit_effects(panel: Panel, season: int) -> CovariateEffects | None:
     if pairs.shape[1] < _MIN_PAIRS_PER_FEATURE * n_features:
         return None
     values, features = panel.values[pairs], panel.future[pairs]
-    changes, weights = (features[1] - features[0]).double(), _inverse_sizes(panel, pairs[1], values)
+    changes, weights = (features[1] - features[0]).double(), panel.weights_at(pairs).amin(0)
+    units = _inverse_sizes(panel, pairs[1], values)
 
     def error(effects: CovariateEffects) -> float:
         offset, factor = effects(features)
         plain = (values - offset) / factor
-        return float(winsorise(weights * (plain[1] - plain[0]).abs() * factor.mean(0)).mean())
+        size = factor.mean(0).minimum(factor.amin(0) / (2 * _FAINT))
+        return float(weights @ winsorise(units * (plain[1] - plain[0]).abs() * size))
 
-    fitted = {False: _fit_offsets(changes, values[1] - values[0], weights)}
+    fitted = {False: _fit_offsets(changes, values[1] - values[0], units * weights.sqrt())}
     if (values >= 0).all():
-        fitted[True] = _fit_log_factors(changes, values)
+        fitted[True] = _fit_log_factors(changes, values, weights)
     candidates = [_limited(panel, slopes, multiplies) for multiplies, slopes in fitted.items()]
+    if provisional:
+        return candidates[-1]
     best, without = min(candidates, key=error), CovariateEffects([0.0] * n_features, False, [0, 0])
     return best if error(best) < (1 - _MIN_GAIN) * error(without) else None
 
@@ -99,7 +116,7 @@ def _fit_offsets(changes: Tensor, differences: Tensor, weights: Tensor) -> Tenso
     return torch.linalg.solve(design.T @ design + ridge, design.T @ y)
 
 
-def _fit_log_factors(changes: Tensor, values: Tensor) -> Tensor:
+def _fit_log_factors(changes: Tensor, values: Tensor, weights: Tensor) -> Tensor:
     """Return the slopes `[features]` of a logistic regression of the later value's share.
 
     The odds of that share are the ratio of the two values. Unlike the log of the ratio, the share
@@ -107,13 +124,13 @@ def _fit_log_factors(changes: Tensor, values: Tensor) -> Tensor:
     """
     has_total = values.sum(0) > 0
     design, shares = changes[has_total], (values[1] / values.sum(0))[has_total]
-    slopes = design.new_zeros(design.shape[1])
+    weighted, slopes = design.T * weights[has_total], design.new_zeros(design.shape[1])
     for _ in range(_NEWTON_STEPS):
         expected = (design @ slopes).sigmoid()
         penalty = _PRIOR_PRECISION * (shares - expected).square().mean().nan_to_num(1) + 1e-6
-        curvature = design.T * (expected * (1 - expected)) @ design
+        curvature = weighted * (expected * (1 - expected)) @ design
         curvature.diagonal().add_(penalty)
-        slopes += torch.linalg.solve(curvature, design.T @ (shares - expected) - penalty * slopes)
+        slopes += torch.linalg.solve(curvature, weighted @ (shares - expected) - penalty * slopes)
     return slopes
 
 

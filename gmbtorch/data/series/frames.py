@@ -26,6 +26,7 @@ class ColumnRoles:
         timezone: The time zone that times are converted to, or read in if they have none.
         missing_markers: Sentinel values that stand for a missing target.
         time_parts: The columns that together give the time, if there are several.
+        censored: The column that marks the values which are only lower bounds, if there is one.
     """
 
     id: str
@@ -37,6 +38,7 @@ class ColumnRoles:
     timezone: str | None = None
     missing_markers: list[float] = field(default_factory=list)
     time_parts: list[str] = field(default_factory=list)
+    censored: str | None = None
 
     def __post_init__(self) -> None:
         names = pd.Index([self.time, self.target, *self.past, *self.future, *self.static])
@@ -53,8 +55,9 @@ class ColumnRoles:
 
     @property
     def values(self) -> list[str]:
-        """Return the names of the target and all the covariates."""
-        return [self.target, *self.static, *self.past, *self.future]
+        """Return the names of the target, all the covariates, and any marks of censoring."""
+        marks = [self.censored] if self.censored else []
+        return list(dict.fromkeys([self.target, *self.static, *self.past, *self.future, *marks]))
 
     @property
     def names(self) -> list[str]:

@@ -15,11 +15,18 @@ from pandas.tseries.frequencies import to_offset
 _DAY, _LONGEST_MONTH = np.timedelta64(1, "D"), np.timedelta64(31, "D")
 _STARTS = pd.offsets.MonthBegin, pd.offsets.QuarterBegin, pd.offsets.YearBegin
 _ENDS = pd.offsets.MonthEnd, pd.offsets.QuarterEnd, pd.offsets.YearEnd
+_BUSINESS_STARTS = pd.offsets.BMonthBegin, pd.offsets.BQuarterBegin, pd.offsets.BYearBegin
+ENDS = *_ENDS, pd.offsets.BMonthEnd, pd.offsets.BQuarterEnd, pd.offsets.BYearEnd
 
 
 def is_monthly(freq: str | int) -> bool:
     """Return whether `freq` steps by the starts or the ends of months, quarters or years."""
     return isinstance(freq, str) and isinstance(to_offset(freq), _STARTS + _ENDS)
+
+
+def counts_months(freq: str | int) -> bool:
+    """Return whether `freq` is monthly, or is so but for moving its dates to business days."""
+    return isinstance(freq, str) and isinstance(to_offset(freq), _STARTS + _BUSINESS_STARTS + ENDS)
 
 
 def lags(times: pd.Index, steps: pd.Index, freq: str) -> NDArray[Any]:

@@ -1,30 +1,17 @@
 """Hold many series end to end in flat tensors, so that windows are cut without a Python loop."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from gmbtorch.data.series import gaps
-from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series, tidy
-from gmbtorch.data.series.placing import place_rows, refuse_too_many_slots, with_zeros
+from gmbtorch.data.series.frames import name_series
 from gmbtorch.data.series.time_grid import TimeGrid
-from gmbtorch.data.table.features import NumberEncoder, TableEncoder
-from gmbtorch.data.table.inputs import as_table, with_names_matched
-from gmbtorch.data.table.levels import factorize_levels, find_levels
-from gmbtorch.data.table.markers import mask_markers
-from gmbtorch.utils.checks import check_choice
-
-_ROLES = ("static", "past", "future")
-
-Absent = Literal["zero", "missing"] | None
 
 
 @dataclass
@@ -40,13 +27,15 @@ class Panel:
         stops: `[S]`, the slot after its last row.
         static: `[S, features]`, the encoded static covariates.
         past: `[N, features]`, the encoded past covariates.
-        future: `[N, features]`, the encoded future covariates.
+        future: `[N, features]`, the encoded future covariates, and then any holidays.
         calendar: `[len(grid), features]`, the calendar features of each step.
         shifts: `[S]`, what to add to a series' slot to get its position in the `grid`.
         time_grid: The frequency and the calendar.
         grid: Every time step that the panel spans.
         lags: `[S]`, how far a series' times lie after the steps of the grid.
         zone: The frame's time zone.
+        weights: `[N]`, the sample weights, unless they are all equal. Their mean is about 1.
+        censored: `[N]`, whether each value is only a lower bound, if the frame says so.
     """
 
     ids: pd.Index | None
@@ -62,6 +51,8 @@ class Panel:
     grid: pd.Index
     lags: NDArray[Any]
     zone: Any
+    weights: Tensor | None = None
+    censored: Tensor | None = None
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -69,8 +60,27 @@ class Panel:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
+    def with_censoring(self, is_censored: Tensor) -> "Panel":
+        """Return the panel with the values of these slots `[N]` as lower bounds.
+
+        Where no value is negative, "at least zero" says nothing, so such a value becomes unknown.
+        """
+        is_censored = is_censored & ~self.values.isnan()
+        says_nothing = is_censored & (self.values == 0) & ~(self.values < 0).any()
+        values = self.values.masked_fill(says_nothing, torch.nan)
+        return replace(self, values=values, censored=is_censored)
+
     def series_at(self, slots: Tensor) -> Tensor:
         return torch.searchsorted(self.starts, slots, right=True) - 1
+
+    def weights_at(self, slots: Tensor) -> Tensor:
+        """Return the sample weight of each slot, or 0 where its value is unknown."""
+        is_known = (~self.values[slots].isnan()).double()
+        return is_known if self.weights is None else is_known * self.weights[slots]
+
+    def censored_at(self, slots: Tensor) -> Tensor | None:
+        """Return whether each slot's value is a known lower bound, or None if none can be."""
+        return None if self.censored is None else self.censored[slots] & ~self.values[slots].isnan()
 
     def known_stops(self) -> Tensor:
         """Return the slot `[S]` after each series' last known value; without one, its start."""
@@ -120,162 +130,3 @@ class Panel:
         """Name the series and the time of one slot, for a message."""
         slots = slot.reshape(1)
         return f"{name_series(self.ids, int(self.series_at(slots)))} at {self.times(slots)[0]}"
-
-
-@dataclass
-class PanelEncoder:
-    """Turns long frames into panels, with the time grid and the encoders of the training frame."""
-
-    roles: ColumnRoles
-    time_grid: TimeGrid
-    static: TableEncoder
-    past: TableEncoder
-    future: TableEncoder
-
-    @classmethod
-    def fit(cls, rows: SortedFrame, roles: ColumnRoles, freq: str | int | None) -> Self:
-        """Find the time grid and the covariates' encoders from the training `rows`."""
-        # A static value counts once for each row, so that a level of one series is not rare.
-        encoders = [
-            TableEncoder.fit(mask_markers(rows.table[names], roles.missing_markers))
-            if names
-            else TableEncoder({})
-            for names in (roles.static, roles.past, roles.future)
-        ]
-        encoder = cls(roles, TimeGrid.fit(rows.times, rows.follows, freq), *encoders)
-        encoder.remember_missing(roles.missing_markers)
-        return encoder
-
-    def read(self, frame: Any, absent: Absent, what: str = "history") -> SortedFrame:
-        """Return a user's frame sorted, checked and completed. Errors call it `what`."""
-        return self.complete(read_series(frame, self.roles, self.time_grid.freq, what), absent)
-
-    def complete(self, rows: SortedFrame, absent: Absent) -> SortedFrame:
-        """Check the rows against the time grid, and add any zeros that `absent` stands for."""
-        check_choice("absent", absent, [None, "zero", "missing"])
-        covariates = rows.table.drop(columns=self.roles.id, errors="ignore")  # Ids may be new.
-        for role in _ROLES:
-            getattr(self, role).check_levels(covariates)
-        grid = self.time_grid.grid(rows.times)
-        placement = place_rows(rows, self.time_grid, grid)
-        if absent == "zero":
-            return with_zeros(rows, self.roles, self.time_grid, grid, placement)
-        if not (np.diff(placement.ticks)[rows.follows] > 1).any():
-            return rows
-        gaps.refuse_coarser_series(rows, placement.ticks, self.time_grid.freq)
-        if absent is None:
-            season = max(self.time_grid.seasons(), default=0)
-            values = self.roles.read_target(rows.table)
-            gaps.refuse_hidden_zeros(rows, placement.ticks, values, season)
-        return rows
-
-    def __call__(self, rows: SortedFrame, ahead: int) -> Panel:
-        """Lay the rows out as a panel, with room for `ahead` steps after each series."""
-        grid, firsts = self.time_grid.grid(rows.times, ahead), rows.firsts
-        ticks, lags, *_ = place_rows(rows, self.time_grid, grid)
-        lengths = np.maximum.reduceat(ticks, firsts) - ticks[firsts] + 1
-        refuse_too_many_slots(rows, lengths, self.time_grid)
-        ends = (lengths + ahead).cumsum()
-        starts = ends - lengths - ahead
-        shifts = ticks[firsts] - starts
-        slots = ticks - shifts[rows.series]
-
-        def spread(by_row: NDArray[Any], fill: float) -> Tensor:
-            by_slot = np.full((ends[-1], *by_row.shape[1:]), fill, dtype=by_row.dtype)
-            by_slot[slots] = by_row
-            return torch.from_numpy(by_slot)
-
-        zone = getattr(rows.times, "tz", None)
-        return Panel(
-            rows.ids,
-            spread(self.roles.read_target(rows.table), np.nan),
-            torch.from_numpy(starts),
-            torch.from_numpy(starts + lengths),
-            torch.from_numpy(self.static(self._static_table(rows))),
-            spread(self.past(rows.table), 0),
-            spread(self.future(rows.table), 0),
-            torch.from_numpy(self.time_grid.calendar(grid, zone)),
-            torch.from_numpy(shifts),
-            self.time_grid,
-            grid,
-            lags,
-            zone,
-        )
-
-    def add_future(self, panel: Panel, slots: Tensor, future: Any) -> None:
-        """Fill in the future covariates of the panel's `slots` `[n]`, from the frame `future`."""
-        names, freq = self.roles.future, self.time_grid.freq
-        rows = None if future is None else _tidy(future, self.roles, names, freq, "future")
-        found = np.full(len(slots), -1)
-        if rows is not None:
-            if (rows.ids is None) != (panel.ids is None):
-                raise ValueError(f"only one of history and future has {self.roles.id!r}")
-            series = rows.series
-            if rows.ids is not None and panel.ids is not None:
-                series = find_levels(rows.ids, panel.ids)[series]
-            given = pd.MultiIndex.from_arrays([series, rows.times])
-            wanted = pd.MultiIndex.from_arrays([panel.series_at(slots).numpy(), panel.times(slots)])
-            (known,) = np.nonzero(series >= 0)
-            found = np.append(known, -1)[given[known].get_indexer(wanted)]
-        if rows is None or (found < 0).any():
-            raise ValueError(
-                f"future must give {names} for each step after a series' last row of history, "
-                f"but lacks {panel.describe(slots[int(found.argmin())])}"
-            )
-        table = rows.table.iloc[found]
-        self.future.check_levels(table)
-        for name, column in self.future.columns.items():
-            needed = isinstance(column, NumberEncoder) and not column.flag_missing
-            if needed and (empty := table[name].isna().to_numpy()).any():
-                where = panel.describe(slots[int(empty.argmax())])
-                raise ValueError(f"future has no value of {name!r} for {where}")
-        panel.future[slots] = torch.from_numpy(self.future(table))
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        """The encoder of each covariate, by name."""
-        return self.static.columns | self.past.columns | self.future.columns
-
-    def remember_missing(self, markers: Sequence[float]) -> None:
-        """Treat these numbers as missing from now on, as they were treated in training."""
-        self.roles.missing_markers = sorted({*self.roles.missing_markers, *markers})
-        for role in _ROLES:
-            getattr(self, role).remember_missing(markers)
-
-    def config(self) -> dict[str, Any]:
-        encoders = {role: getattr(self, role).config() for role in _ROLES}
-        return {"roles": asdict(self.roles), "time_grid": asdict(self.time_grid), **encoders}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        encoders = [TableEncoder.from_config(config[role]) for role in _ROLES]
-        return cls(ColumnRoles(**config["roles"]), TimeGrid(**config["time_grid"]), *encoders)
-
-    def _static_table(self, rows: SortedFrame) -> pd.DataFrame:
-        if not self.roles.static:
-            return pd.DataFrame(index=range(len(rows.firsts)))
-        columns = {}
-        for name in self.roles.static:
-            codes, levels = factorize_levels(rows.table[name])
-            own = np.maximum.reduceat(codes, rows.firsts)  # A missing value is -1.
-            if (changes := (codes >= 0) & (codes != own[rows.series])).any():
-                raise ValueError(
-                    f"static covariate {name!r} changes within "
-                    f"{name_series(rows.ids, rows.series[changes.argmax()])}: make it a past or "
-                    "future one"
-                )
-            columns[name] = pd.Series(levels).reindex(own).reset_index(drop=True)
-        return pd.DataFrame(columns)
-
-
-def read_series(frame: Any, roles: ColumnRoles, freq: str | int | None, what: str) -> SortedFrame:
-    """Return a user's long frame, sorted by series and time. Errors call it `what`."""
-    rows = _tidy(frame, roles, roles.values, freq, what)
-    gaps.refuse_stray_time(rows)  # Before a time grid is made that would have to reach it.
-    return rows
-
-
-def _tidy(
-    frame: Any, roles: ColumnRoles, columns: list[str], freq: str | int | None, what: str
-) -> SortedFrame:
-    return tidy(with_names_matched(as_table(frame, what), roles.names), roles, columns, what, freq)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
+from gmbtorch.data.series.marks import CENSORED
 from gmbtorch.data.series.time_grid import Integers, Placement, TimeGrid
 
 # A slot stores one step of one series. A frame is refused only if it exceeds both limits.
@@ -46,8 +47,8 @@ def with_zeros(
     """Return the rows with a new row, whose target is zero, at each step that has none.
 
     Each series is filled from its own first row to the last step of the whole frame. The new rows
-    have missing past covariates. Future covariates cannot be filled in, so an absent row raises an
-    error if there are any.
+    have missing past covariates, and the weight of the row before. Future covariates cannot be
+    filled in, so an absent row raises an error if there are any.
     """
     first_ticks = placement.ticks[rows.firsts]
     lengths = placement.ticks.max() - first_ticks + 1
@@ -72,4 +73,6 @@ def with_zeros(
     table[roles.target] = np.where(is_given, roles.read_target(table), 0)
     for name in roles.past:
         table[name] = table[name].where(is_given)
+    if CENSORED in table.columns:
+        table[CENSORED] &= is_given
     return SortedFrame(rows.ids, series, times, table)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -18,6 +19,9 @@ from gmbtorch.utils.devices import upload
 _FORECASTS_PER_VALUE, _MIN_ROWS, _MAX_ROWS = 10, 150_000, 750_000
 _CHUNK_ROWS = 4096  # Scoring a chunk then stays within a CPU's cache.
 _YOUNG_SHARE = 0.08
+# Beyond a bound that no row passes, nothing would shape the tail. So this share of the censored
+# outcomes are trained on as the values that stand in for them.
+_FILLED_SHARE = 0.25
 _SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6  # The size is the deviation of the log of the factor.
 
 
@@ -45,7 +49,7 @@ class WindowRows(Rows):
     @classmethod
     def at(cls, panel: Panel, windowing: Windowing, origins: Tensor) -> Self:
         """Return the windows at these `origins`."""
-        weights = (~panel.values[windowing.ahead(origins)].isnan()).flatten().double()
+        weights = panel.weights_at(windowing.ahead(origins)).flatten()
         ages, chunk_size = panel.ages(origins), max(1, _CHUNK_ROWS // windowing.horizon)
         return cls(origins, weights, chunk_size, panel, windowing, ages=ages)
 
@@ -53,14 +57,23 @@ class WindowRows(Rows):
         panel, windowing = self.panel, self.windowing
         for windows in batches:
             origins = upload(self.ids[windows], panel.values.device)
-            past, ahead = windowing.past(panel, origins), panel.values[windowing.ahead(origins)]
-            lengths = None
+            past, slots, lengths = windowing.past(panel, origins), windowing.ahead(origins), None
+            ahead, is_censored = panel.values[slots], panel.censored_at(slots)
+            if generator and is_censored is not None:
+                chance = torch.rand(slots.shape, generator=generator, device="cpu")
+                is_filled = upload(chance, slots.device) < _FILLED_SHARE
+                ahead = self._filled_values[slots].where(is_filled, ahead)
+                is_censored = is_censored & ~is_filled
             if generator:
                 limits = windowing.support.limits(past)
                 past, ahead = _with_level_shifts(past, ahead, limits, generator)
                 lengths = _some_cut_short(past, generator)
             x, scaling = windowing.inputs(panel, origins, past, lengths)
-            yield x, windowing.outcomes(origins, ahead, scaling).flatten()
+            yield x, windowing.outcomes(origins, ahead, scaling, is_censored)
+
+    @cached_property
+    def _filled_values(self) -> Tensor:
+        return self.windowing.uncensored(self.panel).values
 
     def to(self, device: torch.device) -> Self:
         """Move the panel to a GPU that has room for it, so that the windows are cut there."""

@@ -27,8 +27,10 @@ _LONGEST_SEASON = 750
 # A grid is refused as too long only if it exceeds both limits.
 _MAX_STEPS, _MAX_STEPS_PER_ROW = 2_000_000, 50
 _A_MONDAY = pd.Timestamp("2001-01-01")
+_DATED_BY_END = pd.offsets.Week, *months.ENDS
 
 Integers = NDArray[np.int64]
+Days = NDArray[np.datetime64]
 
 
 class Placement(NamedTuple):
@@ -218,6 +220,23 @@ class TimeGrid:
                 angles = 2 * np.pi * turns[:, None] * [1, 2]
                 features += [np.sin(angles), np.cos(angles)]
         return np.concatenate(features, axis=1, dtype=np.float32)
+
+    def days_spanned(self, times: pd.Index) -> tuple[Days, Days]:
+        """Return the first local day `[n]` of the step at each time, and the day after its last.
+
+        A step of months takes in whole months. A time starts its step, unless the frequency dates
+        steps by their end, as "QE" and "W" do.
+        """
+        dates = pd.DatetimeIndex(times)
+        dates = dates if dates.tz is None else dates.tz_convert(self.zone or dates.tz)
+        n_months = round(12 * self.duration / YEAR) if months.counts_months(self.freq) else 0
+        unit, length = ("M", n_months) if n_months else ("D", max(self.duration // DAY, 1))
+        if isinstance(offset := to_offset(str(self.freq)), pd.offsets.BusinessDay):
+            length = offset.n
+        starts = dates.tz_localize(None).to_numpy().astype(f"M8[{unit}]")
+        if isinstance(offset, _DATED_BY_END):
+            starts = starts - (length - 1)
+        return starts.astype("M8[D]"), (starts + length).astype("M8[D]")
 
     def _find_closures(self, times: pd.DatetimeIndex, business_hours: bool) -> list[list[int]]:
         if not is_fixed(to_offset(str(self.freq))) or DAY % self.duration:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from gmbtorch.data.chunks import Chunk
+from gmbtorch.data.observations import Observations
 from gmbtorch.data.rows import subsample
 from gmbtorch.data.series.anchors import (
     blended_anchor,
@@ -19,6 +20,7 @@ from gmbtorch.data.series.anchors import (
     row_mean,
 )
 from gmbtorch.data.series.effects import CovariateEffects, fit_effects
+from gmbtorch.data.series.imputation import GOLDEN_RATIO, impute
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.support import Support
 from gmbtorch.distributions.binning import Bounds
@@ -30,7 +32,7 @@ _CHUNK_ROWS, _MAX_CHUNK_WINDOWS = 16_384, 1024
 _FARTHEST_INPUT = 50
 _RECENT_STEPS, _PSEUDO_COUNT = 7, 0.2
 _PRIOR_VALUES = 2  # The usual scale counts as much as this many known values.
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+_REFITS = 6  # Of the effects, each time on better stand-ins for the censored values.
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Windowing:
             zeros the `typical` scale, and their anchor never averages.
         effects: What the future covariates do to a value, if a simple regression finds much.
         has_zeros: Whether training had values on the lower bound, which then get channels.
+        has_censoring: Whether training had censored values, which then get a channel.
     """
 
     context: int
@@ -58,6 +61,7 @@ class Windowing:
     relative_scale: float | None = None
     effects: CovariateEffects | None = None
     has_zeros: bool | None = None
+    has_censoring: bool | None = None
 
     def __post_init__(self) -> None:
         check_limit("horizon", self.horizon, MAX_HORIZON)
@@ -81,7 +85,14 @@ class Windowing:
         ratios = plain.inputs(panel, origins, past)[1].scale[:, :1] / row_mean(past.abs())
         relative_scale = float(ratios.nan_to_num(posinf=1).median())
         has_zeros = bool((panel.values == support.inferred[0]).any())
-        return replace(plain, relative_scale=relative_scale, has_zeros=has_zeros)
+        fitted = replace(plain, relative_scale=relative_scale, has_zeros=has_zeros)
+        if panel.censored is not None and panel.censored[slots].any():
+            # Stock runs out on busy days, so capped values understate what makes a day busy.
+            fitted.has_censoring = True
+            fitted.effects = None
+            for refit in range(1, _REFITS + 1) if panel.future.shape[1] else ():
+                fitted.effects = fit_effects(fitted.uncensored(panel), season, refit < _REFITS)
+        return fitted
 
     @property
     def chunk_size(self) -> int:
@@ -98,6 +109,27 @@ class Windowing:
         slots = origins[:, None] + torch.arange(-self.context, 0, device=origins.device)
         starts = panel.starts[panel.series_at(origins), None]
         return panel.values[slots.clamp_min(0)].where(slots >= starts, torch.nan)
+
+    def uncensored(self, panel: Panel) -> Panel:
+        """Return the panel with its censored values filled in.
+
+        The stand-ins depend on later values too. So they serve to set up a fit, never as inputs.
+        """
+        if panel.censored is None:
+            return panel
+        (slots,), values = panel.censored.nonzero(as_tuple=True), panel.values.clone()
+        stops = panel.stops[panel.series_at(slots)]
+        origins = (stops - (stops - 1 - slots) // self.context * self.context).unique()
+        for part in origins.split(self.chunk_size):
+            window = part[:, None] + torch.arange(-self.context, 0, device=part.device)
+            past, window = self.past(panel, part), window.clamp_min(0)
+            features, whole = panel.future[window], self.support.limits(past).whole
+            is_censored = panel.censored[window] & ~past.isnan()
+            offset, factor = self.effects(features) if self.effects else (0.0, 1.0)
+            filled = offset + factor * self._plain(past, features, is_censored, whole)
+            filled = filled.round().where(whole, filled).fmax(past)
+            values[window[is_censored]] = filled[is_censored]
+        return replace(panel, values=values, censored=None)
 
     def ahead(self, origins: Tensor) -> Tensor:
         """Return the slots `[batch, horizon]` to forecast."""
@@ -119,15 +151,12 @@ class Windowing:
         limits, past = self.support.limits(past), past.where(inside[:, : self.context], torch.nan)
 
         future, latest_size = panel.future[slots], panel.latest_size(origins)[:, None]
-        plain = past
-        if self.effects:
-            offset, factor = self.effects(future)
-            plain = (past - offset[:, : self.context]) / factor[:, : self.context]
-        plain = mask_outliers(plain)
+        is_censored = panel.censored_at(slots[:, : self.context])
+        plain = self._plain(past, future[:, : self.context], is_censored, limits.whole)
         own, anchor, scale = self._standardise(plain, latest_size)
         volatility = scale / (scale + row_mean(plain.abs()))
         if self.effects:
-            offset, factor = offset[:, self.context :], factor[:, self.context :]
+            offset, factor = self.effects(future[:, self.context :])
             anchor, scale = offset + factor * anchor, factor * scale
         covariates = [
             panel.calendar[slots + panel.shifts[series, None]] * inside[..., None],
@@ -140,18 +169,28 @@ class Windowing:
             channels.append((2 * n_known.rsqrt())[..., None].expand(-1, slots.shape[1], 1))
         if self.has_zeros:
             channels.append(_zero_channels(past - limits.lower, self.horizon))
+        if self.has_censoring:
+            marks = ~past.isnan() & (False if is_censored is None else is_censored)
+            channels.append(pad(marks, (0, self.horizon))[..., None])
         return torch.cat(channels, dim=-1), Scaling(anchor, scale, *limits, n_known, volatility)
 
-    def outcomes(self, origins: Tensor, values: Tensor, scaling: Scaling) -> Tensor:
-        """Return the targets `[batch, horizon]`: `asinh((values - anchor) / scale)`.
+    def outcomes(
+        self, origins: Tensor, values: Tensor, scaling: Scaling, is_censored: Tensor | None
+    ) -> Tensor:
+        """Return the targets `[batch * horizon]`: `asinh((values - anchor) / scale)`.
 
-        A value on a bound gives an infinity, and an unknown value gives 0.
+        A value on a bound gives an infinity, and an unknown value gives 0. With `is_censored`
+        `[batch, horizon]`, the targets are packed `Observations`.
         """
         slots, (anchor, scale, lower, upper, whole, *_) = self.ahead(origins), scaling
         # A whole number stands for all values that round to it, so it is dithered evenly.
-        spread = values + whole * ((slots.double() * _GOLDEN_RATIO).frac() - 0.5)
-        scaled = ((spread - anchor) / scale).asinh().nan_to_num(0)
-        return scaled.where(values != upper, math.inf).where(values != lower, -math.inf)
+        dither = (slots.double() * GOLDEN_RATIO).frac()
+        if is_censored is not None:
+            dither = dither * ~is_censored  # A bound takes in all of those values.
+            is_censored = is_censored.flatten()
+        scaled = ((values + whole * (dither - 0.5) - anchor) / scale).asinh().nan_to_num(0)
+        scaled = scaled.where(values != upper, math.inf).where(values != lower, -math.inf)
+        return Observations(scaled.flatten(), is_censored).pack()
 
     def config(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -161,6 +200,21 @@ class Windowing:
         effects = CovariateEffects(**config["effects"]) if "effects" in config else None
         parts = {"support": Support(**config["support"]), "effects": effects}
         return cls(**config | parts)  # type: ignore[arg-type]
+
+    def _plain(
+        self, past: Tensor, features: Tensor, is_censored: Tensor | None, whole: Tensor
+    ) -> Tensor:
+        """Return the `past` without its covariates' effects, its outliers or its censoring."""
+
+        def without_effects(values: Tensor) -> Tensor:
+            return self.effects.remove(values, features) if self.effects else values
+
+        plain = mask_outliers(without_effects(past))
+        if is_censored is None:
+            return plain
+        # A count stands for all that round to it, so its bound lies a half lower.
+        bounds = without_effects(past - 0.5 * (whole & (past != 0))).where(is_censored, math.nan)
+        return impute(plain, bounds, whole, self.season, self.relative_scale or 0.0)
 
     def _standardise(self, past: Tensor, latest_size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the series' channels, the anchor `[batch, horizon]` and the scale `[batch, 1]`.
