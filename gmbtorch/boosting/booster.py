@@ -228,6 +228,10 @@ class Booster:
         is_censored = self.target.is_censored(self.train.y)
         if is_censored.any() and self.config.surrogate != "log":
             raise ValueError('censored rows have no true point, so they need surrogate="log"')
+        if self.target.needs_exposure and (self.config.surrogate != "log" or self.config.shrinkage):
+            raise ValueError(
+                'with an exposure no row has a true point: set surrogate="log" and shrinkage=0'
+            )
         if not (weights := self.train.weights * ~is_censored).any():
             raise ValueError("all the training rows are censored, so no outcome is known")
         return weights

@@ -19,8 +19,9 @@ def certify(
     """Return the certificate, or None where the claim's `alpha` is too small for any theorem.
 
     The theorem needs one truth for a row, so the certificate leaves out the censored rows.
+    With an exposure no row has one, since a point is not the distribution of its outcome.
     """
-    if claim.beta() == math.inf:
+    if claim.beta() == math.inf or ensemble.target.needs_exposure:
         return None
 
     def examine(x: Tensor, y: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class TableJob:
         self.rows = sample = as_sample(features, y, weights, None, recipe.missing_values, groups)
         self.model: GeoMedEstimator = make_estimator(recipe, table_kind(recipe, sample.y))
         # Check every row now: a bad one among the held-out rows would only show after training.
-        target = checked_target(self.model, sample.y)
+        target = checked_target(self.model, sample)
         target.check(target.read(sample.y))
         check_options(self.model, target)
         _print_columns({str(name): kind_of(column) for name, column in sample.X.items()})
@@ -86,7 +86,7 @@ class TableJob:
         """Return the results on the test rows, or why there are none."""
         from gmbtorch.evaluation.assessment import assess_table
 
-        X, y, weights, _ = self.test
+        X, y, weights, *_ = self.test
         if not self.share:
             return "--test_fraction is 0, so no rows were held out."
         if not len(y):

@@ -38,6 +38,7 @@ class Chunk(NamedTuple):
         unknown: For tables, a mask `[n, features]` of any features whose value is unknown.
         beyond: For tables, the numbers `[m]` of any rows beyond the training range.
         lines: The lines of those rows.
+        exposure: For tables, each row's exposure `[n]`, if the model was fitted with one.
     """
 
     x: Tensor
@@ -45,6 +46,7 @@ class Chunk(NamedTuple):
     unknown: Tensor | None = None
     beyond: Tensor | None = None
     lines: Lines | None = None
+    exposure: Tensor | None = None
 
 
 Chunks = Iterable[Chunk]

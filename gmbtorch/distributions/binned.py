@@ -97,6 +97,11 @@ class BinnedDistribution(PredictiveDistribution):
         uniform = torch.rand(shape, dtype=torch.float64, device=self.probs.device)
         return self.icdf(uniform.clamp_min(2**-53)).detach()
 
+    def mean_excess(self, value: Any) -> Tensor:
+        """Return the mean of `max(Y - value, 0)`."""
+        by_bin = self.bins.within.mean_excess(self._broadcast(value)[..., None])
+        return (self.probs * by_bin).sum(-1)
+
     def crps(self, value: Any) -> Tensor:
         """Return the exact CRPS, `E|Y - value| - E|Y - Y'| / 2`."""
         value, index = self._locate(value)

@@ -30,7 +30,7 @@ class LogScale(NamedTuple):
     @classmethod
     def for_heavy_tails(cls, y: Floats) -> "LogScale | None":
         """Return the scale for the outcomes `y` `[n]`, or None if their tails are not heavy."""
-        others = y[~np.isin(y, _atoms(y))]
+        others = y[~np.isin(y, find_atoms(y))]
         if len(others) < 20:
             return None
         small, low, centre, high = np.quantile(others, [0.05, 0.25, 0.5, 0.75]).tolist()
@@ -56,7 +56,7 @@ def fit_bins(y: Floats, n_bins: int, bounds: Bounds, scale: LogScale | None = No
     if not isinstance(n_bins, int | np.integer) or not 2 <= n_bins <= MAX_BINS:
         raise ValueError(f"n_bins must be an integer from 2 to {MAX_BINS}, got {n_bins!r}")
     least, most = fences(torch.from_numpy(y))
-    atoms = _atoms(y[(least <= y) & (y <= most)])
+    atoms = find_atoms(y[(least <= y) & (y <= most)])
     lower, upper = _resolve_bounds(y, atoms, bounds)
     if y.min() == y.max():
         return Bins([y[0], y[0]])
@@ -134,7 +134,7 @@ def _is_continuous(counts: Floats, bins: Bins) -> NDArray[np.bool_]:
     return ~atom[1:-1] & ~((counts == 0) & atom[:-2] & atom[2:])
 
 
-def _atoms(y: Floats) -> Floats:
+def find_atoms(y: Floats) -> Floats:
     """Return the values that repeat too often for chance, which become point masses."""
     values, counts = np.unique(y, return_counts=True)
     if len(values) <= min(32, len(y) / 3):

@@ -50,7 +50,11 @@ class BinDistributions(NamedTuple):
         """Return `E|X - value|`."""
         depth = self._depth(value)
         overshoot = self._survival(depth) * (self.scale + self.shape * depth.clamp_min(0))
-        return (depth + (2 * overshoot - self.scale) / (1 - self.shape)).abs()
+        return depth.abs() + (2 * overshoot - self.scale) / (1 - self.shape)
+
+    def mean_excess(self, value: Tensor) -> Tensor:
+        """Return the mean of `max(X - value, 0)`."""
+        return ((self.mean_distance(value) + self.mean_minus(value)) / 2).clamp_min(0)
 
     def cdf(self, value: Tensor) -> Tensor:
         depth = self._depth(value)

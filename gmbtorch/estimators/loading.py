@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 
-from gmbtorch.estimators.base import ESTIMATORS
+from gmbtorch.estimators.base import ESTIMATORS, BoostedEstimator
 from gmbtorch.members.spec import Learners
 from gmbtorch.model.migration import migrate
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.model.storage import model_file, read_model
+from gmbtorch.targets import Target
 from gmbtorch.utils.files import PathLike
 
 
@@ -30,10 +31,16 @@ def load(
         predictor = Predictor.from_saved(tensors, document, learner)
         model: Any = predictor.ensemble
         if "estimator" in document:
-            estimator = ESTIMATORS[predictor.ensemble.target.kind]
+            estimator = _estimator_of(predictor.ensemble.target)
             model = estimator._from_saved(predictor, tensors, document["estimator"])
     except (LookupError, AttributeError, TypeError, RuntimeError, SyntaxError) as error:
         cause = "is damaged" if learner is None else "is damaged, or not of this learner"
         raise ValueError(f"{model_file(path)} {cause}: {error!r}") from error
     predictor.ensemble.to(device)
     return model
+
+
+def _estimator_of(target: Target) -> type[BoostedEstimator]:
+    """Return the estimator for the target's kind, or else for the nearest kind that it extends."""
+    kinds = (getattr(base, "kind", "") for base in type(target).__mro__)
+    return ESTIMATORS[next((kind for kind in kinds if kind in ESTIMATORS), target.kind)]

@@ -1,14 +1,19 @@
 """Simple statistics of each feature, which guide the default network's settings."""
 
+from typing import cast
+
 import torch
 from scipy.stats import chi2, rankdata
 from torch import Tensor
 
+from gmbtorch.data.observations import Observations
+from gmbtorch.distributions.scores import pit_range
 from gmbtorch.maths.outliers import winsorise
-from gmbtorch.targets import Target
+from gmbtorch.targets import Outcomes, Target
 
 _GROUPS = 5
 _COMPONENTS = 3
+_CHUNK_ROWS = 8192
 
 
 def many_valued(x: Tensor) -> list[int]:
@@ -20,7 +25,7 @@ def many_valued(x: Tensor) -> list[int]:
 def target_components(y: Tensor, target: Target) -> Tensor:
     """Return a few centred numbers `[n, m]` that sum up each row's target, however wild it is."""
     if target.is_ordered:
-        scores = torch.special.ndtri(torch.from_numpy(rankdata(y) / (len(y) + 1)))
+        scores = torch.special.ndtri(_ranks(y, cast(Outcomes, target)))
         return (scores - scores.mean())[:, None]
     truth = target.encode(y).double()
     if not target.is_density:
@@ -45,8 +50,9 @@ def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
     quintiles of the feature.
     """
     truth = target.encode(y).double()
-    # Bins are in order, which only their running sum shows.
-    components = _principal_components(truth.cumsum(1) if target.is_ordered else truth)
+    if target.is_ordered:  # Bins are in order, which only their running sum shows.
+        truth = truth.cumsum(1) if y.ndim == 1 else target_components(y, target)
+    components = _principal_components(truth)
 
     columns = x.T.contiguous()
     # Ties share their middle rank. An indicator's two values are at least half the ranks apart.
@@ -61,6 +67,22 @@ def related(x: Tensor, y: Tensor, target: Target) -> list[int]:
         freedom += counts > 0
     chances = chi2.sf(statistic.numpy(), freedom.numpy() * components.shape[1])
     return (chances < 1 / len(columns)).nonzero()[0].tolist()
+
+
+def _ranks(y: Tensor, target: Outcomes) -> Tensor:
+    """Return where `[n]` in (0, 1) each outcome lies among all, given its exposure or its bound."""
+    if y.ndim == 1:
+        return torch.from_numpy(rankdata(y) / (len(y) + 1))
+
+    def middles(rows: Tensor) -> Tensor:
+        values, is_censored, exposure = Observations.unpack(rows)
+        forecast = target.distribution(target.marginal.expand(len(rows), -1), exposure)
+        top, width = pit_range(forecast, values, is_censored)
+        return top - width / 2
+
+    return (len(y) * torch.cat([middles(rows) for rows in y.split(_CHUNK_ROWS)]) + 0.5) / (
+        len(y) + 1
+    )
 
 
 def _principal_components(points: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from gmbtorch.data.chunks import Chunks
+from gmbtorch.data.observations import Observations
 from gmbtorch.data.table import grouping, inputs
 from gmbtorch.data.table.columns import as_numbers
 from gmbtorch.data.table.domain import table_chunks
@@ -23,10 +24,11 @@ from gmbtorch.data.table.inputs import Sample
 from gmbtorch.data.table.markers import mask_markers, refuse_marker
 from gmbtorch.distributions.scores import outcome_columns
 from gmbtorch.estimators.base import BoostedEstimator
-from gmbtorch.estimators.table_task import table_task
+from gmbtorch.estimators.table_task import read_truth, table_task
 from gmbtorch.maths.conformal import conformal_quantile
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.targets import Target
+from gmbtorch.targets.outcomes import MISSING_EXPOSURE, UNEXPECTED_EXPOSURE
 from gmbtorch.utils.checks import check_choice, check_number
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
@@ -48,6 +50,7 @@ class GeoMedEstimator(BoostedEstimator):
     Attributes:
         target_names_: The names of the columns of `y`.
         n_features_in_: The number of columns of `X`.
+        was_censored_: Whether any training row was censored.
     """
 
     split: Split = "auto"
@@ -56,6 +59,11 @@ class GeoMedEstimator(BoostedEstimator):
     def _make_target(self, y: pd.DataFrame) -> Target:
         """Return the target for training values like `y`."""
 
+    def _target_for(self, rows: Sample) -> Target:
+        """Return the target for these training rows. Only the regressor takes more than `y`."""
+        _refuse_extras(self, rows)
+        return self._make_target(rows.y)
+
     def fit(
         self,
         X: Any,
@@ -63,7 +71,11 @@ class GeoMedEstimator(BoostedEstimator):
         sample_weight: Any = None,
         *,
         groups: Any = None,
+        exposure: Any = None,
+        censored: Any = None,
         eval_set: tuple[Any, Any] | None = None,
+        eval_exposure: Any = None,
+        eval_censored: Any = None,
         callbacks: Sequence[Any] = (),
         logger: Any = None,
         checkpoint_dir: PathLike | None = None,
@@ -77,7 +89,13 @@ class GeoMedEstimator(BoostedEstimator):
             sample_weight: `[n]`. A row of weight 0 has no influence.
             groups: `[n]`, labels such as a patient's id. No split separates the rows of a group, so
                 the forecasts are calibrated for new groups.
+            exposure: `[n]`, such as the years over which a count or an amount built up. The mean
+                is in proportion to it, and every forecast needs one. Only for the regressor.
+            censored: `[n]`, true where the outcome is at least `y`, as for a duration that is still
+                running or a claim that reached its limit. Only for the regressor.
             eval_set: Validation rows `(X, y)`. With them, every row of `X` is boosted.
+            eval_exposure: The `exposure` of the validation rows.
+            eval_censored: Which of the validation rows are `censored`.
             callbacks: Lightning callbacks.
             logger: A Lightning logger.
             checkpoint_dir: A folder that keeps the last finished round. A fit with the same data,
@@ -87,17 +105,20 @@ class GeoMedEstimator(BoostedEstimator):
         context = self._context(callbacks, logger, checkpoint_dir, more_rounds)
         check_choice("split", self.split, get_args(Split))
         markers, table = self._missing_markers(), inputs.as_table(X, "X")
-        given = inputs.as_sample(table, y, sample_weight, markers=markers, groups=groups)
+        given = inputs.as_sample(table, y, sample_weight, None, markers, groups, censored, exposure)
         inputs.refuse_leak(given)
+        if given.censored is not None and not given.censored.any():
+            given = given._replace(censored=None)
         firsts = grouping.first_copies(given, self.split)
         train = grouping.merge_copies(given, firsts)
         train = train._replace(groups=grouping.split_groups(train, self.split))
-        val = None if eval_set is None else _eval_sample(eval_set, train, markers)
+        val = _eval_sample(eval_set, eval_censored, eval_exposure, train, markers)
         if more_rounds:
             target, encoder = self.ensemble_.target, copy.deepcopy(self.encoder_)
             train = train._replace(X=matched_columns(self, train.X))
+            _check_exposure(self, exposure)
         else:
-            target = checked_target(self, pd.concat([train.y, val.y]) if val else train.y)
+            target = checked_target(self, inputs.join_samples(train, val) if val else train)
             encoder = TableEncoder.fit(mask_markers(train.X, markers), with_effects=True)
             encoder.remember_missing(markers)
         if val:
@@ -105,6 +126,7 @@ class GeoMedEstimator(BoostedEstimator):
 
         splits = self._fit(table_task(target, encoder, train, val, context.seed), context)
         self._set_columns(encoder, list(train.y.columns))
+        self.was_censored_ = train.censored is not None
         _, merged = np.unique(firsts, return_inverse=True)
         self.splits_ = {use: given.X.index[np.isin(merged, ids)] for use, ids in splits.items()}
         return self
@@ -123,12 +145,17 @@ class GeoMedEstimator(BoostedEstimator):
         scores = target.score(target.scores[0], adjusted_points(self, rows.X), target.read(rows.y))
         return -float(np.average(scores.numpy(), weights=rows.weights))
 
-    def conformalize(self, X: Any, y: Any) -> Self:
-        """Earn a coverage guarantee for new rows, from similar rows that `fit` has never seen."""
-        rows, target = read_sample(self, X, y), self.predictor_.target
+    def conformalize(self, X: Any, y: Any, *, exposure: Any = None, censored: Any = None) -> Self:
+        """Earn a coverage guarantee for new rows, from similar rows that `fit` has never seen.
+
+        `exposure` and `censored` are as in `fit`. Censored rows are filled in by the Kaplan-Meier
+        estimate, and the coverage is then only approximate.
+        """
+        rows = read_sample(self, X, y, censored=censored, exposure=exposure)
+        target = self.predictor_.target
         if (n := len(rows.y)) < _MIN_CONFORMAL_ROWS:
             raise ValueError(f"conformalize needs at least {_MIN_CONFORMAL_ROWS} rows, got {n}")
-        target.check(truth := target.read(rows.y))
+        target.check(truth := read_truth(target, rows))
         scores = target.nonconformity(adjusted_points(self, rows.X), truth, self.ensemble_.geometry)
         adjustments = self.predictor_.adjustments | {"conformal_scores": scores}
         self.predictor_ = Predictor(self.ensemble_, adjustments)
@@ -178,10 +205,12 @@ class GeoMedEstimator(BoostedEstimator):
         return tags
 
     def _encoding_to_saved(self) -> tuple[State, dict[str, Any]]:
-        return {}, {"columns": self.encoder_.config(), "target_names": self.target_names_}
+        saved = {"columns": self.encoder_.config(), "target_names": self.target_names_}
+        return {}, saved | {"was_censored": self.was_censored_}
 
     def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
         self._set_columns(TableEncoder.from_config(saved["columns"]), saved["target_names"])
+        self.was_censored_ = saved.get("was_censored", False)
 
     def _set_columns(self, encoder: TableEncoder, target_names: list[str]) -> None:
         self.encoder_, self.target_names_ = encoder, target_names
@@ -193,25 +222,52 @@ class GeoMedEstimator(BoostedEstimator):
         return conformal_quantile(self.predictor_.adjustments["conformal_scores"], coverage)
 
 
-def checked_target(model: GeoMedEstimator, y: pd.DataFrame) -> Target:
-    """Return the model's target for `y`, unless a number in `y` seems to mark a missing value."""
-    target = model._make_target(y)
+def checked_target(model: GeoMedEstimator, rows: Sample) -> Target:
+    """Return the model's target for the rows, unless a `y` seems to mark a missing value."""
+    target = model._target_for(rows)
     if model.missing_values is None and target.is_numeric:
+        y = rows.y if rows.censored is None else rows.y[~rows.censored]  # A cap looks like one.
         for name, column in y.items():
             refuse_marker(as_numbers(column), str(name))
     return target
 
 
-def read_sample(model: GeoMedEstimator, X: Any, y: Any, weights: Any = None) -> Sample:
-    """Return the rows whose `y` is known, with the columns that the fitted model expects."""
-    table = matched_columns(model, X)
-    return inputs.as_sample(table, y, weights, model.target_names_, model._missing_markers())
+def read_sample(
+    model: GeoMedEstimator,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    censored: Any = None,
+    exposure: Any = None,
+) -> Sample:
+    """Return the rows whose `y` is known, with the columns that the fitted model expects.
+
+    A model that was fitted with `censored` or `exposure` needs it here too. `read_truth` turns the
+    rows into the `y` that the model's target scores.
+    """
+    table, markers = matched_columns(model, X), model._missing_markers()
+    _check_exposure(model, exposure)
+    if model.was_censored_ and censored is None:
+        raise ValueError(
+            "the model was fitted on censored rows, so pass censored= here too: a flag for each "
+            "row, or censored=False if every outcome is complete"
+        )
+    rows = inputs.as_sample(
+        table, y, weights, model.target_names_, markers, None, censored, exposure
+    )
+    if not model.predictor_.target.is_ordered:
+        _refuse_extras(model, rows)
+    return rows
 
 
-def encoded(model: GeoMedEstimator, X: Any) -> Chunks:
+def encoded(model: GeoMedEstimator, X: Any, exposure: Any = None) -> Chunks:
     """Return the features of `X` as the fitted model's predictor takes them."""
     table, predictor = matched_columns(model, X), model.predictor_
-    return table_chunks(table, model.encoder_, predictor.domain, predictor.chunk_rows)
+    if exposure is not None:
+        _check_exposure(model, exposure)
+        exposure = inputs.as_exposure(exposure, np.ones(len(table), dtype=bool))
+    return table_chunks(table, model.encoder_, predictor.domain, predictor.chunk_rows, exposure)
 
 
 def adjusted_points(model: GeoMedEstimator, X: Any) -> Tensor:
@@ -222,10 +278,12 @@ def adjusted_points(model: GeoMedEstimator, X: Any) -> Tensor:
 
 def outcome_frame(model: GeoMedEstimator, rows: Sample) -> pd.DataFrame:
     """Return each row's `outcome_columns` and "weight", for a model whose target is a number."""
-    y, generator, parts = model.predictor_.target.read(rows.y), torch.Generator().manual_seed(0), []
-    for forecast in model.predictor_.forecasts(encoded(model, rows.X)):
-        own, y = y.tensor_split([len(forecast.probs)])
-        parts.append(pd.DataFrame(outcome_columns(forecast, own, generator)))
+    y, generator = read_truth(model.predictor_.target, rows), torch.Generator().manual_seed(0)
+    parts = []
+    for forecast in model.predictor_.forecasts(encoded(model, rows.X, rows.exposure)):
+        own, y = y.tensor_split([forecast.batch_shape[0]])
+        values, is_censored, _ = Observations.unpack(own)
+        parts.append(pd.DataFrame(outcome_columns(forecast, values, generator, is_censored)))
     return pd.concat(parts, ignore_index=True).assign(weight=rows.weights)
 
 
@@ -235,10 +293,36 @@ def matched_columns(model: GeoMedEstimator, X: Any, what: str = "X") -> pd.DataF
     return inputs.match_columns(X, list(model.encoder_.columns), what, type(model).__name__)
 
 
-def _eval_sample(eval_set: Any, train: Sample, markers: list[float]) -> Sample:
+def _check_exposure(model: GeoMedEstimator, exposure: Any) -> None:
+    """Raise unless an exposure is given just if the model was fitted with one."""
+    if model.predictor_.target.needs_exposure == (exposure is None):
+        raise ValueError(MISSING_EXPOSURE if exposure is None else UNEXPECTED_EXPOSURE)
+
+
+def _refuse_extras(model: GeoMedEstimator, rows: Sample) -> None:
+    if rows.censored is not None or rows.exposure is not None:
+        name = "censored" if rows.exposure is None else "exposure"
+        raise ValueError(f"{name} is only for GeoMedRegressor, not for {type(model).__name__}")
+
+
+def _eval_sample(
+    eval_set: Any, censored: Any, exposure: Any, train: Sample, markers: list[float]
+) -> Sample | None:
+    if eval_set is None:
+        if censored is not None or exposure is not None:
+            raise ValueError(
+                "eval_censored and eval_exposure describe an eval_set, but there is none"
+            )
+        return None
+    if (exposure is None) != (train.exposure is None):
+        raise ValueError("with an eval_set, pass both exposure and eval_exposure, or neither")
+    if censored is None and train.censored is not None:
+        raise ValueError("with censored rows, eval_set needs eval_censored: its flags, or False")
     if isinstance(eval_set, list) and len(eval_set) == 1:  # As XGBoost and LightGBM take it.
         eval_set = eval_set[0]
     if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
         raise ValueError("eval_set must be one pair (X, y)")
     X = inputs.match_columns(eval_set[0], list(train.X.columns), "eval_set's X")
-    return inputs.as_sample(X, eval_set[1], names=list(train.y.columns), markers=markers)
+    return inputs.as_sample(
+        X, eval_set[1], None, list(train.y.columns), markers, None, censored, exposure
+    )

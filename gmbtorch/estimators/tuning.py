@@ -56,6 +56,8 @@ def tune(
     """Choose the options that are "auto", for a table with the features `x` `[n, features]`."""
     preset = defaults.PRESETS[given.preset]
     given = defaults.for_folds(given, len(x), is_grouped or target.is_ordered)
+    if target.needs_exposure:  # No row has a true point that a member could miss.
+        given = fill(given, shrinkage=0.0)
     if target.is_mostly_one_value:
         given = defaults.for_rare_outcomes(given, len(x), 1 - target.atom_share)
     if len(x) < _MIN_PILOT_ROWS:

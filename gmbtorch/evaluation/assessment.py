@@ -9,7 +9,13 @@ from matplotlib.figure import Figure
 from gmbtorch import plots
 from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.backtest import Backtest
-from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points, outcome_frame, read_sample
+from gmbtorch.estimators.table import (
+    GeoMedEstimator,
+    adjusted_points,
+    encoded,
+    outcome_frame,
+    read_sample,
+)
 from gmbtorch.evaluation.inspection import covariate_importance, permutation_importance, row_scores
 from gmbtorch.evaluation.scores import held_out_scores
 from gmbtorch.evaluation.verdict import Verdict, judge, outcome_faults, rate_faults
@@ -52,6 +58,9 @@ def assess_table(
     y: Any,
     baseline: Sample | None = None,
     sample_weight: Any = None,
+    *,
+    exposure: Any = None,
+    censored: Any = None,
 ) -> Assessment:
     """Score a model for tables, beside the unconditional distribution of `y`.
 
@@ -61,18 +70,21 @@ def assess_table(
         y: Their targets.
         baseline: Other rows to take the unconditional distribution from.
         sample_weight: `[n]`, which weights every score.
+        exposure: `[n]`, if the model was fitted with one.
+        censored: `[n]`, true where the outcome is at least `y`.
     """
-    rows = read_sample(model, X, y, sample_weight)
+    rows = read_sample(model, X, y, sample_weight, censored=censored, exposure=exposure)
     outcomes = outcome_frame(model, rows) if model.predictor_.target.is_ordered else None
 
     def sections() -> Iterator[Section]:
-        X, y, weights, _ = rows
+        X, y, weights, *_ = rows
         if outcomes is None:
             yield Section("Calibration", _ON_THE_DIAGONAL, plots.calibration(model, X, y, weights))
         else:
             yield from _outcome_sections(outcomes)
-        yield Section("Example forecasts", "Rows chosen at random.", plots.examples(model, X, y))
-        rises = permutation_importance(model, X, y, sample_weight=weights)
+        examples = plots.examples(model, X, y, **rows.extras)
+        yield Section("Example forecasts", "Rows chosen at random.", examples)
+        rises = permutation_importance(model, X, y, sample_weight=weights, **rows.extras)
         text = "The worst scores, with the columns that matter most. Rows are counted from 0."
         yield Section("Hardest rows", text, _hardest(model, rows, rises.index[:_SHOWN_COLUMNS]))
         yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
@@ -127,10 +139,16 @@ def _class_faults(model: GeoMedEstimator, rows: Sample) -> list[str]:
 
 
 def _hardest(model: GeoMedEstimator, rows: Sample, columns: pd.Index) -> pd.DataFrame:
-    scores = row_scores(model, rows.X, rows.y).reset_index(drop=True).nlargest(_HARDEST_ROWS)
-    X, y, *_ = rows.take(scores.index)
+    scores = row_scores(model, rows.X, rows.y, **rows.extras)
+    scores = scores.reset_index(drop=True).nlargest(_HARDEST_ROWS)
+    X, y, *_ = hardest = rows.take(scores.index)
     parts = [scores.to_frame(f"score ({scores.name})"), y.iloc[:, :_SHOWN_COLUMNS]]
-    if y.shape[1] == 1:
+    if hardest.censored is not None:
+        parts.append(pd.DataFrame({"censored": hardest.censored}))
+    if model.predictor_.target.is_ordered:
+        forecast = model.predictor_.forecast(encoded(model, X, hardest.exposure))
+        parts.append(pd.DataFrame({"forecast": forecast.mean.numpy()}))
+    elif y.shape[1] == 1:
         parts.append(pd.DataFrame({"forecast": model.predict(X).ravel()}))
     parts = [part.set_axis(X.index.to_flat_index()) for part in [*parts, X[columns]]]
     return pd.concat(parts, axis=1).rename_axis("row")

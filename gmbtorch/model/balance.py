@@ -21,12 +21,6 @@ _MAX_SIZE_GROUPS, _MIN_GROUP_ROWS = 5, 200
 _SIGNIFICANCE = 1.5  # A bias of this many standard errors is left alone, and a larger one in part.
 
 
-def rebalance(points: Tensor, factors: Tensor) -> Tensor:
-    """Return the probabilities `[n, d]`, multiplied by `factors` `[d]` and normalised again."""
-    scaled = points * factors.to(points.dtype)
-    return (scaled / scaled.sum(-1, keepdim=True)).clamp_min(PROBABILITY_FLOOR)
-
-
 def fit_balance(points: Tensor, weights: Tensor, totals: Totals) -> Tensor:
     """Return the factors `[d]` at which `points` `[n, d]` average to the `totals`."""
     points, weights = points.double(), weights / weights.sum()

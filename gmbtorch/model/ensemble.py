@@ -15,7 +15,7 @@ from gmbtorch.maths.radii import disagreement_radius, shift_radius
 from gmbtorch.members.member import Member
 from gmbtorch.members.packing import pack_members, unpack_members
 from gmbtorch.members.spec import Learners, LearnerSpec, saved_specs
-from gmbtorch.model.balance import rebalance, tilt_by_size
+from gmbtorch.model.balance import tilt_by_size
 from gmbtorch.model.calibration import Sharpness, sharpen
 from gmbtorch.model.storage import write_model
 from gmbtorch.targets import Steps
@@ -45,7 +45,7 @@ class BoostedEnsemble(nn.Module):
             have one for each step of the horizon.
         size_tilts: `[2, k]`, which then correct a bias of small or of large forecasts, or None.
         balance: `[d]`, factors for the calibrated probabilities that make the forecasts of the
-            training rows add up, or None.
+            training rows add up, or None. With an exposure they are two: for frequency and size.
         certificate: What is proven about the boosted rows, if anything.
     """
 
@@ -100,7 +100,7 @@ class BoostedEnsemble(nn.Module):
             values = cast(Tensor, self.target.bin_means(points.device))
             points = tilt_by_size(points, values, self.size_tilts)
         if self.balance is not None:
-            points = rebalance(points, self.balance)
+            points = self.target.rebalance(points, self.balance)
         return self.geometry.floored(points) if self.is_calibrated else points
 
     @property
@@ -167,6 +167,8 @@ class BoostedEnsemble(nn.Module):
 
         if self.target.kind == Steps.kind:
             raise ValueError("a model of series cannot be exported, only one of a table")
+        if self.target.needs_exposure:
+            raise ValueError("the ensemble takes no exposure: use the estimator's export_onnx")
         ensemble = self.copy_on_cpu()
         if example is None:
             shape = _TRIAL_ROWS, self.learners[0].arguments["in_features"]

@@ -15,7 +15,7 @@ from gmbtorch.members.spec import Learners
 from gmbtorch.model.corrections import WindowCorrections
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.extrapolation import follow_lines
-from gmbtorch.targets import Steps, Target
+from gmbtorch.targets import Outcomes, Steps, Target
 from gmbtorch.utils.devices import upload
 from gmbtorch.utils.modules import State
 from gmbtorch.utils.threads import count_threads
@@ -84,7 +84,9 @@ class Predictor:
 
     def forecasts(self, chunks: Chunks) -> Iterator[Any]:
         """Yield the forecast of each chunk, so that only one chunk's bins are in memory."""
-        return (self._decode(self._points(chunk), chunk.scaling) for chunk in chunks)
+        return (
+            self._decode(self._points(chunk), chunk.scaling, chunk.exposure) for chunk in chunks
+        )
 
     def summarise(self, summary: Callable[[Any], Tensor], chunks: Chunks) -> Tensor:
         """Apply `summary` to each chunk's forecast, and gather the results on the CPU."""
@@ -92,10 +94,11 @@ class Predictor:
 
     def forecast(self, chunks: Chunks) -> Any:
         """Return one forecast of all the chunks, on the CPU."""
-        parts = ((self._points(chunk).cpu(), chunk.scaling) for chunk in chunks)
-        points, scalings = zip(*parts, strict=True)
+        parts = ((self._points(chunk).cpu(), chunk.scaling, chunk.exposure) for chunk in chunks)
+        points, scalings, exposures = zip(*parts, strict=True)
+        exposure = None if exposures[0] is None else torch.cat(exposures)
         scaling = scalings[0] and Scaling.cat(scalings)
-        return self._decode(torch.cat(points), scaling)
+        return self._decode(torch.cat(points), scaling, exposure)
 
     def to_saved(self) -> tuple[State, dict[str, Any]]:
         """Return the model file's tensors and JSON document."""
@@ -168,7 +171,9 @@ class Predictor:
             points[rows] = averaged(self.ensemble(filled(rows)))
         return points
 
-    def _decode(self, points: Tensor, scaling: Scaling | None) -> Any:
+    def _decode(self, points: Tensor, scaling: Scaling | None, exposure: Tensor | None) -> Any:
+        if exposure is not None:
+            return cast(Outcomes, self.target).distribution(points, exposure)
         if scaling is None:
             return self.target.decode(points)
         return cast(Steps, self.target).distribution(points, scaling)

@@ -33,6 +33,8 @@ def export_table(
     predictor: Predictor, encoder: TableEncoder, path: PathLike, levels: Sequence[float]
 ) -> None:
     """Write the ONNX file, with the quantiles at these `levels` if the forecasts have any."""
+    if predictor.target.needs_exposure:
+        raise ValueError("a model that was fitted with an exposure cannot be exported to ONNX")
     predictor = replace(predictor, ensemble=predictor.ensemble.copy_on_cpu())
     rows, inputs = probe_rows(encoder)
     table, domain = encoder.encode(rows), predictor.domain

@@ -6,7 +6,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gmbtorch.data.table.inputs import Sample
-from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points, outcome_frame, read_sample
+from gmbtorch.estimators.table import (
+    GeoMedEstimator,
+    adjusted_points,
+    encoded,
+    outcome_frame,
+    read_sample,
+)
 from gmbtorch.plots.outcomes import quantile_calibration
 from gmbtorch.plots.style import (
     MODEL,
@@ -22,12 +28,18 @@ _INTERVALS, _PANELS = 40, 6
 
 
 @styled
-def calibration(model: GeoMedEstimator, X: Any, y: Any, sample_weight: Any = None) -> Figure:
+def calibration(
+    model: GeoMedEstimator,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    exposure: Any = None,
+    censored: Any = None,
+) -> Figure:
     """Plot stated against observed frequencies; for vectors, predicted against true values."""
-    rows, target = (
-        _some(read_sample(model, X, y, sample_weight), _MAX_ROWS),
-        model.predictor_.target,
-    )
+    rows = read_sample(model, X, y, sample_weight, censored=censored, exposure=exposure)
+    rows, target = _some(rows, _MAX_ROWS), model.predictor_.target
     if target.is_ordered:
         return quantile_calibration(outcome_frame(model, rows))
     pair = adjusted_points(model, rows.X), target.encode(target.read(rows.y))
@@ -41,9 +53,12 @@ def calibration(model: GeoMedEstimator, X: Any, y: Any, sample_weight: Any = Non
 
 
 @styled
-def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
+def examples(
+    model: GeoMedEstimator, X: Any, y: Any, *, exposure: Any = None, censored: Any = None
+) -> Figure:
     """Plot the forecasts of a few random rows, with their true values."""
-    rows, target = read_sample(model, X, y), model.predictor_.target
+    rows = read_sample(model, X, y, censored=censored, exposure=exposure)
+    target = model.predictor_.target
     if target.is_ordered:
         return _intervals(model, _some(rows, _INTERVALS))
     rows, names = _some(rows, _PANELS), target.column_names(model.target_names_)
@@ -68,13 +83,18 @@ def examples(model: GeoMedEstimator, X: Any, y: Any) -> Figure:
 
 def _intervals(model: GeoMedEstimator, rows: Sample) -> Figure:
     target, levels = model.predictor_.target, [0.05, 0.25, 0.5, 0.75, 0.95]
-    quantiles = target.decode(adjusted_points(model, rows.X)).quantiles(levels).numpy()
+    forecast = model.predictor_.forecast(encoded(model, rows.X, rows.exposure))
+    quantiles = forecast.quantiles(levels).numpy()
     order, places = quantiles[:, 2].argsort(), np.arange(len(quantiles))
     least, lower, _, upper, most = quantiles[order].T
     figure, (axes,) = panels(1, 1, height=3.6)
     axes.vlines(places, least, most, color=MODEL, alpha=0.3, lw=6, label="90%")
     axes.vlines(places, lower, upper, color=MODEL, alpha=0.7, lw=6, label="50%")
-    axes.plot(places, target.read(rows.y).numpy()[order], ".", color=TRUTH, label="truth")
+    y = target.read(rows.y).numpy()[order]
+    is_bound = np.zeros(len(y), bool) if rows.censored is None else rows.censored[order]
+    axes.plot(places[~is_bound], y[~is_bound], ".", color=TRUTH, label="truth")
+    if is_bound.any():
+        axes.plot(places[is_bound], y[is_bound], "^", color=TRUTH, ms=4, label="at least")
     axes.set(xticks=[], xlabel="rows, in order of their median", ylabel=model.target_names_[0])
     add_legend(figure)
     return figure

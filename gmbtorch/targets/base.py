@@ -48,6 +48,7 @@ class Target(nn.Module, ABC):
         is_ordered: Whether a point gives the probabilities of bins on the real line.
         is_numeric: Whether `y` is a quantity, as opposed to a label.
         is_text: Whether a file's `y` must be read as text.
+        needs_exposure: Whether a point is only a forecast once a row's exposure is given.
         rows_per_input: How many rows each input has: the horizon for series, and else 1.
         atom_share: The share of the rows on the largest point mass, such as zero among claims.
     """
@@ -59,7 +60,7 @@ class Target(nn.Module, ABC):
     geometries: ClassVar[tuple[str, ...]] = ("hellinger", "tv", "kl")
     output_name: ClassVar[str] = "prediction"
     is_density = is_numeric = True
-    is_one_hot = is_ordered = is_text = False
+    is_one_hot = is_ordered = is_text = needs_exposure = False
     rows_per_input = 1
     atom_share = 0.0
 
@@ -175,6 +176,11 @@ class Target(nn.Module, ABC):
     def totals(self, y: Tensor, weights: Tensor) -> Totals | None:
         """Return what balanced forecasts of the rows average to, or None not to balance them."""
         return None
+
+    def rebalance(self, points: Tensor, factors: Tensor) -> Tensor:
+        """Return the probabilities `[n, d]`, multiplied by `factors` `[d]` and normalised again."""
+        scaled = points * factors.to(points.dtype)
+        return (scaled / scaled.sum(-1, keepdim=True)).clamp_min(PROBABILITY_FLOOR)
 
     def bin_means(self, device: torch.device) -> Tensor | None:
         """Return the value `[d]` that each coordinate of a point stands for, if it has one."""

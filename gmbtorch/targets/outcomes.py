@@ -18,14 +18,21 @@ from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.binning import (
     Bounds,
     LogScale,
+    check_bounds,
     even_positions,
     fit_bins,
     normal_positions,
     smoothed_histogram,
 )
 from gmbtorch.distributions.bins import Bins
+from gmbtorch.distributions.censoring import impute, impute_by_pit
 from gmbtorch.distributions.extension import Support, extend_bins, move, refinement
-from gmbtorch.distributions.scores import calibration_gaps, is_inside, log_score
+from gmbtorch.distributions.scores import (
+    calibration_gaps,
+    chance_inside,
+    expected_outcomes,
+    log_score,
+)
 from gmbtorch.maths.geometry import Geometry
 from gmbtorch.maths.outliers import winsorise
 from gmbtorch.targets.base import (
@@ -37,6 +44,12 @@ from gmbtorch.targets.base import (
 from gmbtorch.targets.ordered import Ordered
 from gmbtorch.utils.devices import upload
 from gmbtorch.utils.limits import MAX_BINS, MAX_POINT_MASSES, check_limit
+
+MISSING_EXPOSURE = (
+    "the model was fitted with an exposure, so pass exposure= here too: a number for each row, or "
+    "one for all, such as exposure=1"
+)
+UNEXPECTED_EXPOSURE = "exposure was given, but the model was fitted without one"
 
 
 class _Bell(NamedTuple):
@@ -132,10 +145,19 @@ class Outcomes(Ordered):
         n_bins: int = 128,
         bounds: Bounds = (None, None),
         find_heavy_tails: bool = True,
+        censored: ArrayLike | None = None,
     ) -> "Outcomes":
-        """Return the target for outcomes like `y` `[n]`, which never leave `bounds`."""
+        """Return the target for outcomes like `y` `[n]`, which never leave `bounds`.
+
+        Where `censored` `[n]` is true, the outcome is at least `y`, and the bins reach beyond it.
+        """
         values = np.array(y, dtype=np.float64)
         _check_numbers(torch.from_numpy(values))
+        if censored is not None:
+            _, upper = check_bounds(bounds, values.min(), values.max())
+            if bounds[0] is None and values.min() >= 0:  # Such as durations.
+                bounds = 0.0, bounds[1]
+            values = impute(values, np.asarray(censored, dtype=bool), upper)
         scale = LogScale.for_heavy_tails(values) if find_heavy_tails else None
         bins = fit_bins(values, n_bins, bounds, scale)
         counts = (
@@ -174,11 +196,27 @@ class Outcomes(Ordered):
         """Return `y` `[n]` unchecked, since a new row may lie outside bounds that were inferred."""
         return torch.from_numpy(as_matrix(y)[:, 0])
 
-    def distribution(self, points: Tensor) -> BinnedDistribution:
-        """Return the distributions that the predicted `points` `[..., K]` stand for."""
+    @property
+    def marginal(self) -> Tensor:
+        """The point `[K]` that describes all the training rows together, on the CPU."""
+        return self.bins.edges.new_tensor(self.masses)
+
+    def binned(self, points: Tensor) -> BinnedDistribution:
+        """Return the distributions that have the probabilities `points` `[..., K]`."""
         return BinnedDistribution(points, self.bins)
 
-    decode = distribution
+    def distribution(self, points: Tensor, exposure: Tensor | None = None) -> Any:
+        """Return the forecasts that the predicted `points` `[..., K]` stand for."""
+        if exposure is not None:
+            raise ValueError(UNEXPECTED_EXPOSURE)
+        return self.binned(points)
+
+    def decode(self, points: Tensor) -> Any:
+        return self.distribution(points)
+
+    def per_unit(self, values: Tensor, y: Tensor) -> Tensor:
+        """Return `values` `[n]` of the rows `y`, on the scale of the bins."""
+        return values
 
     def project(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
         return (
@@ -192,16 +230,28 @@ class Outcomes(Ordered):
         mean = y.median() + weights @ (winsorise(y) - y.median())
         return Totals(rates.where(self.bins.is_atom, math.nan), self.bins.within.mean_minus(mean))
 
+    def expected_totals(self, points: Tensor, y: Tensor, weights: Tensor) -> Totals:
+        """Return the `totals` of censored rows, whose forecasts `points` fill them in."""
+        rates = (weights / weights.sum()) @ self.complete(points, y).double()
+        totals = self.totals(self.expected_values(points, y), weights)
+        return totals._replace(rates=rates.where(self.bins.is_atom, math.nan))
+
+    def expected_values(self, points: Tensor, y: Tensor) -> Tensor:
+        """Return the outcomes `[n]` on the scale of the bins, a censored one as `points` expect."""
+        values, is_censored, exposure = Observations.unpack(y)
+        expected = expected_outcomes(self.distribution(points, exposure), values, is_censored)
+        return self.per_unit(expected, y)
+
     def bin_means(self, device: torch.device) -> Tensor:
         return self.bins.to(device).within.mean_minus(0)
 
     def trend_values(self, points: Tensor) -> Tensor:
-        return self.distribution(points).mean[:, None]
+        return self.binned(points).mean[:, None]
 
     def move(self, points: Tensor, shift: Tensor, spread: Tensor) -> Tensor:
         if self.d == 1:
             return points
-        masses = move(self.distribution(points), shift[:, 0], spread[:, 0], self._support)
+        masses = move(self.binned(points), shift[:, 0], spread[:, 0], self._support)
         return masses.to(points.dtype) + PROBABILITY_FLOOR
 
     @property
@@ -215,32 +265,38 @@ class Outcomes(Ordered):
 
     @cached_property
     def _support(self) -> Support:
-        return Support.of(self.bins, self.bins.edges.new_tensor(self.masses))
+        return Support.of(self.bins, self.marginal)
 
     @cached_property
     def _extension(self) -> tuple["Outcomes", Tensor, Tensor]:
         bins = extend_bins(self.bins)
         owners, shares = refinement(self.bins, bins)
         masses, positions = (shares.new_tensor(v)[owners] for v in (self.masses, self.positions))
-        arguments = bins.edges.tolist(), bins.tail_scales, (masses * shares).tolist()
-        return Outcomes(*arguments, positions.tolist(), self.n_bumps), owners, shares
+        finer = {"edges": bins.edges, "masses": masses * shares, "positions": positions}
+        changed: dict[str, Any] = {name: values.tolist() for name, values in finer.items()}
+        changed["tail_scales"] = bins.tail_scales
+        return type(self)(**self.config() | changed), owners, shares
 
     def report_scores(self, points: Tensor, y: Tensor, geometry: str) -> dict[str, Tensor]:
-        forecast = self.distribution(points)
+        """Return the scores. Those that need the outcome itself are NaN for a censored row."""
+        values, is_censored, exposure = Observations.unpack(y)
+        forecast, is_unknown = self.distribution(points, exposure), self.is_censored(y)
         interval = forecast.interval(0.9)
-        return {
-            "CRPS": forecast.crps(y),
-            "log score": -forecast.log_prob(y),
-            "90% coverage": is_inside(interval, y),
+        scores = {
+            "CRPS": forecast.crps(values).masked_fill(is_unknown, math.nan),
+            "log score": log_score(forecast, values, is_censored),
+            "90% coverage": chance_inside(forecast, interval, values, is_censored),
             "90% width": interval.diff()[:, 0],
-            "calibration error": calibration_gaps(forecast, y),
-            "bias": (errors := forecast.mean - y),
+            "calibration error": calibration_gaps(forecast, values, is_censored=is_censored),
+            "bias": (errors := (forecast.mean - values).masked_fill(is_unknown, math.nan)),
             "RMSE": errors.square(),
         }
+        return scores if y.ndim == 1 else {"log score": scores["log score"]} | scores
 
     def score(self, name: str, points: Tensor, y: Tensor) -> Tensor:
         """Return the CRPS or the log score. Rows that may be censored only have the latter."""
-        forecast, (values, is_censored, _) = self.distribution(points), Observations.unpack(y)
+        values, is_censored, exposure = Observations.unpack(y)
+        forecast = self.distribution(points, exposure)
         if name == self.default_score(y) == "crps":
             return forecast.crps(values)
         return log_score(forecast, values, is_censored)
@@ -255,8 +311,12 @@ class Outcomes(Ordered):
 
     def nonconformity(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
         """Return minus the smaller of `P(Y <= y)` and `P(Y >= y)`."""
-        forecast = self.distribution(points)
-        return -forecast.cdf(y).minimum(1 - forecast.cdf(y) + forecast.point_mass(y))
+        values, _, exposure = Observations.unpack(y)
+        forecast = self.distribution(points, exposure)
+        if (is_censored := self.is_censored(y)).any():
+            values = impute_by_pit(forecast, values, is_censored)
+        cdf = forecast.cdf(values)
+        return -cdf.minimum(1 - cdf + forecast.point_mass(values))
 
     def config(self) -> dict[str, Any]:
         # JSON has no infinity.

@@ -11,7 +11,7 @@ from torch.utils.data import TensorDataset
 
 import gmbtorch as gmb
 from gmbtorch.datasets import queue
-from gmbtorch.maths import weiszfeld
+from gmbtorch.maths import iteration, weiszfeld
 from gmbtorch.maths.certificate import Claim
 from gmbtorch.maths.surrogates import SURROGATES
 
@@ -111,7 +111,7 @@ def test_a_solver_that_stops_short_pays_in_beta(monkeypatch):
 
     error, exact = error_and_radius()
     assert error <= exact == pytest.approx(0.7 / 0.4**0.5)
-    monkeypatch.setattr(weiszfeld, "_MAX_STEPS", 0)
+    monkeypatch.setattr(iteration, "_MAX_STEPS", 0)
     monkeypatch.setattr(weiszfeld, "_restart", lambda points, votes, centre, *_: centre)
     error, radius = error_and_radius()
     assert 1.03 * exact < error <= radius

@@ -111,9 +111,17 @@ def as_chunk(table: EncodedTable, encoder: TableEncoder, domain: TrainingDomain 
 
 
 def table_chunks(
-    table: pd.DataFrame, encoder: TableEncoder, domain: TrainingDomain | None, n_rows: int
+    table: pd.DataFrame,
+    encoder: TableEncoder,
+    domain: TrainingDomain | None,
+    n_rows: int,
+    exposure: Floats | None = None,
 ) -> Iterator[Chunk]:
     """Yield a table's rows as a `Predictor` takes them, `n_rows` at a time."""
     encoder.check_levels(table)
     for start in range(0, max(len(table), 1), n_rows):
-        yield as_chunk(encoder.encode(table.iloc[start : start + n_rows]), encoder, domain)
+        rows = slice(start, start + n_rows)
+        chunk = as_chunk(encoder.encode(table.iloc[rows]), encoder, domain)
+        yield (
+            chunk if exposure is None else chunk._replace(exposure=torch.from_numpy(exposure[rows]))
+        )

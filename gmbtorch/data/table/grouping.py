@@ -31,6 +31,9 @@ def first_copies(sample: Sample, split: Split) -> Codes:
         return own
     x_codes = [codes for _, column in sample.X.items() if (codes := _codes(column)) is not None]
     y_codes = [pd.factorize(column)[0] for _, column in sample.y.items()]
+    y_codes += [
+        pd.factorize(part)[0] for part in (sample.censored, sample.exposure) if part is not None
+    ]
     inputs, outputs = _joint(x_codes or [own]), _joint(y_codes)
     rows = _joint([inputs, outputs] + ([] if sample.groups is None else [sample.groups]))
     _, firsts = np.unique(rows, return_index=True)

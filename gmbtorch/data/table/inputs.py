@@ -19,16 +19,41 @@ from gmbtorch.utils.checks import check_weights
 
 
 class Sample(NamedTuple):
-    """Rows with a known target and a positive weight, and the numbers of any groups."""
+    """Rows with a known target and a positive weight, and the numbers of any groups.
+
+    `censored` marks the rows whose outcome is at least `y`, and `exposure` is positive.
+    """
 
     X: pd.DataFrame
     y: pd.DataFrame
     weights: NDArray[np.float64]
     groups: NDArray[np.intp] | None = None
+    censored: NDArray[np.bool_] | None = None
+    exposure: NDArray[np.float64] | None = None
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The keywords that hand the rows' censoring and exposure on to a scoring function."""
+        censored = False if self.censored is None else self.censored
+        return {"censored": censored, "exposure": self.exposure}
 
     def take(self, rows: Any) -> "Sample":
-        groups = None if self.groups is None else self.groups[rows]
-        return Sample(self.X.iloc[rows], self.y.iloc[rows], self.weights[rows], groups)
+        X, y, *arrays = self
+        taken: list[Any] = [None if array is None else array[rows] for array in arrays]
+        return Sample(X.iloc[rows], y.iloc[rows], *taken)
+
+
+def join_samples(first: Sample, second: Sample) -> Sample:
+    """Return the rows of both samples, without their groups."""
+    X, y = (pd.concat(frames) for frames in zip(first[:2], second[:2], strict=True))
+    flags = [
+        np.zeros(len(s.y), bool) if s.censored is None else s.censored for s in (first, second)
+    ]
+    censored = np.concatenate(flags) if any(part.any() for part in flags) else None
+    exposure = None
+    if first.exposure is not None and second.exposure is not None:
+        exposure = np.append(first.exposure, second.exposure)
+    return Sample(X, y, np.append(first.weights, second.weights), None, censored, exposure)
 
 
 def as_table(data: Any, what: str) -> pd.DataFrame:
@@ -100,6 +125,8 @@ def as_sample(
     names: list[str] | None = None,
     markers: Sequence[float] | None = None,
     groups: Any = None,
+    censored: Any = None,
+    exposure: Any = None,
 ) -> Sample:
     """Pair the rows with their targets, and leave out those whose target is missing.
 
@@ -130,12 +157,62 @@ def as_sample(
     kept = ~unknown & (weights > 0)
     if not kept.any():
         raise ValueError("y is missing in every row that has weight")
+    censored = None if censored is None or censored is False else as_flags(censored, kept)
+    if exposure is not None:
+        exposure = as_exposure(exposure, kept)
+        kept = _without_empty_rows(kept, exposure, targets)
     if unknown.any():
         warnings.warn(
             f"left out {unknown.sum()} of {len(X)} rows, where y is missing", stacklevel=3
         )
     numbers = None if groups is None else _group_numbers(groups, len(X))
-    return Sample(X, targets, weights, numbers).take(kept)
+    return Sample(X, targets, weights, numbers, censored, exposure).take(kept)
+
+
+def as_flags(censored: Any, is_used: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return `censored` as a mask `[n]`. Only the rows that are used must have a valid flag."""
+    flags = _for_each_row(censored, "censored", len(is_used))
+    _refuse(is_used & (flags != 0) & (flags != 1), flags, "censored must be True or False")
+    return flags == 1
+
+
+def as_exposure(exposure: Any, is_used: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return `exposure` as numbers `[n]`. Only the rows that are used must have a valid one."""
+    numbers = _for_each_row(exposure, "exposure", len(is_used))
+    is_valid = np.isfinite(numbers) & (numbers >= 0)
+    _refuse(is_used & ~is_valid, numbers, "exposure must be finite and not negative")
+    return numbers
+
+
+def _for_each_row(values: Any, name: str, n_rows: int) -> NDArray[np.float64]:
+    """Return a number for each row `[n]`, from one for each or one for all. A gap becomes NaN."""
+    rule, array = f"{name} must be a value for each of the {n_rows} rows", np.asarray(values)
+    if array.shape not in ((), (n_rows,), (n_rows, 1)):
+        raise ValueError(f"{rule}, got the shape {list(array.shape)}")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} must be numbers, not times: divide it by a unit, such as a year")
+    try:
+        numbers = np.where(pd.isna(array), np.nan, array).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{rule}, and not text such as {array.flat[0]!r}") from error
+    return np.broadcast_to(numbers.ravel(), n_rows).copy()
+
+
+def _without_empty_rows(
+    kept: NDArray[np.bool_], exposure: NDArray[np.float64], y: pd.DataFrame
+) -> NDArray[np.bool_]:
+    """Return the `kept` rows that have any exposure. The others can only be zero."""
+    is_impossible = kept & (exposure == 0) & (y != 0).any(axis=1).to_numpy()
+    _refuse(is_impossible, exposure, "exposure must be positive where y is not zero")
+    if not (kept := kept & (exposure > 0)).any():
+        raise ValueError("exposure is zero in every row")
+    return kept
+
+
+def _refuse(is_bad: NDArray[np.bool_], values: NDArray[np.float64], rule: str) -> None:
+    if is_bad.any():
+        row, count = is_bad.argmax(), f"{is_bad.sum()} of {len(is_bad)} rows fail"
+        raise ValueError(f"{rule}, but row {row} is {values[row]} ({count})")
 
 
 def _group_numbers(groups: Any, n_rows: int) -> NDArray[np.intp]:

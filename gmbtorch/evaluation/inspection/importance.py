@@ -11,6 +11,7 @@ from gmbtorch.data.table.domain import as_chunk
 from gmbtorch.data.table.features import EncodedTable
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.table import GeoMedEstimator, adjusted_points, read_sample
+from gmbtorch.estimators.table_task import read_truth
 from gmbtorch.evaluation.verdict import mean_and_error
 from gmbtorch.targets import Target
 
@@ -18,25 +19,36 @@ _PERMUTED_ROWS = 50_000  # Over all columns.
 _MIN_ROWS, _MAX_ROWS = 50, 2000
 
 
-def row_scores(model: GeoMedEstimator, X: Any, y: Any) -> pd.Series:
+def row_scores(
+    model: GeoMedEstimator, X: Any, y: Any, *, exposure: Any = None, censored: Any = None
+) -> pd.Series:
     """Return the target's default score, such as the CRPS, of each row whose `y` is known."""
-    rows, target = read_sample(model, X, y), model.predictor_.target
-    scores = _score(target, adjusted_points(model, rows.X), target.read(rows.y))
-    return pd.Series(scores.numpy(), rows.X.index, name=target.scores[0])
+    rows = read_sample(model, X, y, censored=censored, exposure=exposure)
+    truth = read_truth(target := model.predictor_.target, rows)
+    scores = _score(target, adjusted_points(model, rows.X), truth)
+    return pd.Series(scores.numpy(), rows.X.index, name=target.default_score(truth))
 
 
 def permutation_importance(
-    model: GeoMedEstimator, X: Any, y: Any, seed: int = 0, sample_weight: Any = None
+    model: GeoMedEstimator,
+    X: Any,
+    y: Any,
+    seed: int = 0,
+    sample_weight: Any = None,
+    *,
+    exposure: Any = None,
+    censored: Any = None,
 ) -> pd.Series:
     """Return how much the default score rises when each column is shuffled, on sampled rows.
 
     The result's `attrs["standard_errors"]` has the standard error of each rise, by column.
     """
-    rows, columns = read_sample(model, X, y, sample_weight), model.encoder_.columns
+    rows = read_sample(model, X, y, sample_weight, censored=censored, exposure=exposure)
+    columns = model.encoder_.columns
     rng, target = np.random.default_rng(seed), model.predictor_.target
     count = int(np.clip(_PERMUTED_ROWS // len(columns), _MIN_ROWS, _MAX_ROWS))
     rows = rows.take(rng.permutation(len(rows.y))[:count])
-    table, truth = model.encoder_.encode(rows.X), target.read(rows.y)
+    table, truth = model.encoder_.encode(rows.X), read_truth(target, rows)
 
     def scores(table: EncodedTable) -> Tensor:
         chunk = as_chunk(table, model.encoder_, model.predictor_.domain)
@@ -47,7 +59,7 @@ def permutation_importance(
         is_shuffled = np.arange(len(columns)) == column
         shuffled = table.with_cells(table.take(rng.permutation(len(truth))), is_shuffled)
         rises[name] = mean_and_error(scores(shuffled) - unshuffled, rows.weights)
-    return _ranked(rises, target.scores[0])
+    return _ranked(rises, target.default_score(truth))
 
 
 def covariate_importance(
@@ -82,4 +94,4 @@ def _ranked(rises: dict[str, tuple[float, float]], score: str) -> pd.Series:
 
 def _score(target: Target, points: Tensor, truth: Tensor) -> Tensor:
     parts = zip(points.split(_MAX_ROWS), truth.split(_MAX_ROWS), strict=True)
-    return torch.cat([target.score(target.scores[0], *part) for part in parts])
+    return torch.cat([target.score(target.default_score(truth), *part) for part in parts])
