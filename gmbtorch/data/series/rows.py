@@ -22,6 +22,7 @@ _YOUNG_SHARE = 0.08
 # Beyond a bound that no row passes, nothing would shape the tail. So this share of the censored
 # outcomes are trained on as the values that stand in for them.
 _FILLED_SHARE = 0.25
+_MIN_SHIFT_AGE = 4  # A younger shift looks like an outlier, and would teach heavy tails.
 _SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6  # The size is the deviation of the log of the factor.
 
 
@@ -109,7 +110,11 @@ def _with_level_shifts(
     chance, when, size = draws
     factors = (_SHIFT_SIZE * torch.special.ndtri(size.clamp_min(1e-6))).exp()
     ages = torch.arange(context, -ahead.shape[1], -1, device=past.device)
-    shifted = (chance < _SHIFTED_SHARE) & limits.upper.isinf() & (ages <= 1 + when**2 * context / 2)
+    shifted = (
+        (chance < _SHIFTED_SHARE)
+        & limits.upper.isinf()
+        & (ages <= _MIN_SHIFT_AGE + when**2 * context / 2)
+    )
     values, floor = torch.cat([past, ahead], dim=1), limits.lower.nan_to_num(neginf=0)
     moved = floor + factors * (values - floor)
     values = moved.round().where(limits.whole, moved).where(shifted, values)
