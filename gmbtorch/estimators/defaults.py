@@ -1,6 +1,6 @@
 """The default sizes and rates of a fit. What the user has set is always left alone."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from gmbtorch.members.spec import as_specs
 
 _ROWS_PER_RARE_ROW = 10
 _FEW_ROWS = 200
-_FEW_FEATURES = 5
+_FEW_FEATURES, _LITTLE_NOISE = 5, 0.15
 
 
 class Preset(NamedTuple):
@@ -109,14 +109,17 @@ def for_tiny_table(
     return regularisation.apply(fill_args(options, [PeriodicMLP], bandwidth=0.1))
 
 
-def for_fast_large_table(options: EstimatorOptions, x: Tensor) -> EstimatorOptions:
+def for_fast_large_table(
+    options: EstimatorOptions, x: Tensor, unexplained: Callable[[], float]
+) -> EstimatorOptions:
     """Choose for the fast preset, which has no pilots, where the rows are too many to memorise.
 
     Branches and large folds then add little, and their cost is better spent on steps. Rows that lie
-    densely in a few features also support finer waves.
+    densely in a few features also support finer waves, unless those could be fitted to noise: a
+    linear model must leave little `unexplained`.
     """
     preset = PRESETS["fast"]._replace(effort=0.55, network_args={"n_branches": 1})
-    if len(many_valued(x)) <= _FEW_FEATURES:
+    if len(many_valued(x)) <= _FEW_FEATURES and unexplained() < _LITTLE_NOISE:
         preset = preset._replace(effort=0.8)
         options = fill_args(options, [PeriodicMLP], bandwidth=5.0, n_frequencies=48)
     options = for_table(fill(options, holdout=0.05), preset, x)

@@ -68,7 +68,7 @@ def tune(
         is_grouped or target.is_mostly_one_value
     )
     if networks and not preset.pilots and has_ample_signal:
-        return defaults.for_fast_large_table(given, x)
+        return defaults.for_fast_large_table(given, x, pilots.unexplained_by_line)
     if not (preset.pilots and networks):
         return (LIGHT if len(x) >= _AMPLE_ROWS else MEDIUM).apply(options)
 
