@@ -36,10 +36,11 @@ def hellinger_median(points: Tensor, votes: Tensor) -> Tensor:
         return pick(points, _best_member(table, votes))
     to_mean = cosines.with_sum(table, votes)
     start = 2 - 2 * to_mean / _dot(to_mean, votes).sqrt()
-    squares, is_stalled = iterate(step, start, table, votes)
-    if torch.compiler.is_exporting():  # A graph cannot restart, so it only tries the members.
+    if torch.compiler.is_exporting():  # A graph cannot restart, so it takes the best start.
         at_member = 2 - 2 * cosines.with_member(table, _best_member(table, votes))
-        return _place(_best(torch.stack([at_member, squares], dim=1), votes), points, roots, votes)
+        start = _best(torch.stack([at_member, start], dim=1), votes)
+        return _place(iterate(step, start, table, votes)[0], points, roots, votes)
+    squares, is_stalled = iterate(step, start, table, votes)
     is_hard = is_stalled | ~_is_global(squares, table, votes)
     if not points.is_cpu:
         medians = _place(squares, points, roots, votes)
