@@ -86,6 +86,12 @@ class Booster:
         """Why no further round should run, or None if one should."""
         return reason_to_stop(self.history, self.config)
 
+    @property
+    def history_before_block(self) -> History:
+        """The rounds that a new member may depend on. Those of its block may train beside it."""
+        done = len(self.history)
+        return self.history[: done - done % self.config.block_size]
+
     def next_block(self, at_most: int | None = None) -> list[RoundSpec]:
         """Return the rounds that are left of the present block, or a few of them. This seeds torch.
 
@@ -270,9 +276,9 @@ class Booster:
         # Members come in groups, and each group leaves out a different fold. A warm member
         # has already seen every row. A frozen one sees none, so it needs no rows excluded.
         # A block's members may all train at once, so each counts as if it will be kept.
-        begun = done - done % config.block_size
-        kept = self.history[begun - 1]["members"] if begun else 0
-        group = (kept + done - begun + place) // config.members_per_fold
+        before = self.history_before_block
+        kept = before[-1]["members"] if before else 0
+        group = (kept + done - len(before) + place) // config.members_per_fold
         fold = self._fold(group)
         has_fold = member.is_frozen or not (is_warm or member.fits_itself)
         has_fold = has_fold and self._can_spare(fold)

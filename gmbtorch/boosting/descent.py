@@ -29,7 +29,7 @@ class Descent:
 
     def __init__(self, booster: Booster, spec: RoundSpec, max_steps: int) -> None:
         self.booster, self.spec, self.max_steps, self.steps = booster, spec, max_steps, 0
-        earlier = (record["epsilon"] for record in reversed(booster.history) if record["epsilon"])
+        earlier = (r["epsilon"] for r in reversed(booster.history_before_block) if r["epsilon"])
         self.epsilon = booster.config.epsilon or next(earlier, None)
         self.stopping = None
         if spec.needs_steps and spec.group is not None:

@@ -28,7 +28,7 @@ from gmbtorch.utils.threads import count_threads, map_in_threads
 
 _TUNING_SHARE = 0.25
 _MIN_STEPS = 100
-_MAX_SCREENED_ROWS = 5000
+_MAX_SCREENED_ROWS, _MAX_LINE_ROWS = 5000, 1000
 _CALIBRATION_ROWS = 2048
 
 
@@ -65,7 +65,7 @@ class PilotRunner:
 
     def unexplained_by_line(self) -> float:
         """Return the share of the target's variation that a ridge regression cannot predict."""
-        ((x, y),) = self.task.train.read([self.task.train.numbers()])
+        ((x, y),) = self.task.train.read([self.task.train.numbers(_MAX_LINE_ROWS)])
         return ridge_error(x, y, self.task.target)
 
     def _config(self, options: EstimatorOptions) -> FitConfig:
@@ -99,9 +99,11 @@ class PilotRunner:
 
     def _train_in_lightning(self, config: FitConfig) -> Booster | None:
         try:
-            return run_trial(config, self._pilot_task, self.context)[0].booster
+            callback, worker = run_trial(config, self._pilot_task, self.context)
         except NoUsableMemberError:
             return None
+        callback.booster.worker = worker  # The processes must still agree on the pilot's score.
+        return callback.booster
 
     @cached_property
     def _pilot_task(self) -> Task:

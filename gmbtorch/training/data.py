@@ -12,6 +12,7 @@ from gmbtorch.boosting.sizes import default_batch_size, default_steps
 from gmbtorch.data.batches import Batch, draw_batches
 from gmbtorch.data.rows import Rows, as_rows
 from gmbtorch.utils.checks import check_integer
+from gmbtorch.utils.devices import upload
 
 
 class RoundLoader:
@@ -83,6 +84,9 @@ class BoostingData(LightningDataModule):
         settings = {"batch_size": train.batch_size or "auto", "num_workers": train.num_workers}
         val_set = source.val_dataloader().dataset if validates else None
         return cls(train.dataset, val_set, **settings | options)
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Batch:
+        return Batch(*(upload(tensor, device) for tensor in batch))
 
     def train_dataloader(self) -> RoundLoader:
         return self.loader

@@ -18,7 +18,6 @@ from gmbtorch.members.stacking import can_stack
 from gmbtorch.targets import Target
 from gmbtorch.training.data import BoostingData
 from gmbtorch.utils.checks import check_number
-from gmbtorch.utils.devices import upload
 
 
 class BoostingModule(LightningModule):
@@ -103,9 +102,6 @@ class BoostingModule(LightningModule):
         """Whether the block's members run as one. Only on a GPU is that faster."""
         members = [descent.spec.member for descent in self._block]
         return self.device.type != "cpu" and len(members) > 1 and can_stack(members)
-
-    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Batch:
-        return Batch(*(upload(tensor, device) for tensor in batch))
 
     def _hold(self, members: list[Member]) -> None:
         learners = [member.learner for member in members]

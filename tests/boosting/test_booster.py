@@ -30,7 +30,7 @@ class Lookup(nn.Module):
         return self.logits[x[:, 0].long()]
 
 
-def run(knows_all=False, **options):
+def run(knows_all=False, failing_round=None, **options):
     """Each member memorises the rows that it may train on, up to some noise."""
     truth = torch.randn(N_ROWS, 3, generator=torch.Generator().manual_seed(0)).softmax(1)
     rows = as_rows(TensorDataset(torch.arange(N_ROWS)[:, None].float(), truth))
@@ -40,6 +40,8 @@ def run(knows_all=False, **options):
         for spec in booster.next_block():
             is_seen = (spec.training_weights > 0)[:, None] | knows_all
             spec.member.learner.logits.data = is_seen * truth.log() + 0.1 * torch.randn(N_ROWS, 3)
+            if len(specs) + 1 == failing_round:
+                spec.member.learner.logits.data.zero_()
             booster.admit(spec)
             specs.append(spec)
     return booster, specs, truth
@@ -73,7 +75,7 @@ def test_misses_on_held_out_rows_change_no_training_weight():
 
 
 def test_after_a_member_without_an_edge_the_next_trains_on_the_weights_that_judge_it():
-    booster, specs, _ = run(n_rounds=4, epsilon=0.05)
+    booster, specs, _ = run(n_rounds=4, epsilon=0.05, failing_round=2)
     failed = [record["status"] for record in booster.history].index("no edge")
     fold = specs[0].held_out
     assert specs[failed].weights[fold].sum() == pytest.approx(0.1)

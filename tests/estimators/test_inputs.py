@@ -51,8 +51,8 @@ def test_a_target_with_a_marker_is_refused_until_the_user_says_what_it_is(marker
     for fit in fits:
         with pytest.raises(ValueError, match=rf"is {marker} in 20 of 200 .*=\[{marker}\]"):
             fit()
-    real = gmb.GeoMedRegressor(missing_values=[], calibrate=False, **SMALL).fit(X, y)
-    assert real.predict_dist(X).point_mass(marker).mean() == pytest.approx(0.1, abs=0.05)
+    real = gmb.GeoMedRegressor(missing_values=[], calibrate=False, holdout=0, **SMALL).fit(X, y)
+    assert real.predict_dist(X).point_mass(marker).mean() == pytest.approx(0.1, abs=0.03)
 
 
 @pytest.mark.filterwarnings("ignore:left out")
