@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _fit(job: Job, recipe: Namespace, out: Path) -> None:
-    from gmbtorch.commands.progress import RoundProgress  # A slow import, which --help can skip.
+    from gmbtorch.commands.progress import RoundPrinter  # A slow import, which --help can skip.
 
     scored, job.model = _models_to_fit(job.model, recipe.more_rounds, out)
 
@@ -59,13 +59,13 @@ def _fit(job: Job, recipe: Namespace, out: Path) -> None:
 
     job.hold_out(
         scored,
-        callbacks=[RoundProgress()],
+        callbacks=[RoundPrinter()],
         checkpoint_dir=out / _SCORING_FOLDER,
         more_rounds=more_rounds(scored),
     )
     console.print("Training on all the rows")
     model = job.fit(
-        callbacks=[RoundProgress(), *map(instantiate, recipe.callbacks)],
+        callbacks=[RoundPrinter(), *map(instantiate, recipe.callbacks)],
         logger=recipe.logger and instantiate(recipe.logger),
         checkpoint_dir=out,
         more_rounds=more_rounds(job.model),
@@ -129,7 +129,7 @@ def _saved_like(wanted: BoostedEstimator, out: Path) -> Any:
     if type(saved) is not type(wanted):
         raise ValueError(f"the model in {out} is a {type(saved).__name__}, and not this recipe's")
     # A forecaster keeps its own rule for absent rows, unless the recipe names one.
-    free = {"n_rounds"} if getattr(wanted, "absent", None) else {"n_rounds", "absent"}
+    free = {"n_rounds", "verbose"} | (set() if getattr(wanted, "absent", None) else {"absent"})
     free |= set() if saved.training_file_ else {"split", "holdout"}  # Their defaults have changed.
     if changed := sorted(changed_options(wanted, saved).keys() - free):
         raise ValueError(f"--more_rounds needs the saved run's options, but {changed[0]} differs")

@@ -13,11 +13,11 @@ from gmbtorch.boosting.balancing import balance
 from gmbtorch.boosting.certification import certify
 from gmbtorch.boosting.config import BoostingConfig
 from gmbtorch.boosting.history import History, best_round, failure, reason_to_stop
-from gmbtorch.boosting.rounds import EarlierRounds, MemberRecord, RoundSpec
+from gmbtorch.boosting.rounds import EarlierRounds, MemberRecord, RoundSpec, TrainingRecord
 from gmbtorch.boosting.validation import OutOfFold, validation_score
 from gmbtorch.boosting.weights import KEPT, Errors, RoundResult, RowWeights
 from gmbtorch.boosting.worker import Worker
-from gmbtorch.data.rows import Rows
+from gmbtorch.data.rows import Rows, subsample
 from gmbtorch.data.splits import MIN_HELD_OUT_ROWS, Fold, Splitter
 from gmbtorch.maths.certificate import Claim
 from gmbtorch.maths.geometry import get_geometry
@@ -34,6 +34,7 @@ from gmbtorch.utils.modules import evaluating, snapshot
 from gmbtorch.utils.seeds import draw_seed, round_seed, seed_generators
 
 _MAX_STORED_NUMBERS = 2**26  # 256 MiB, for all the members' points on the validation rows.
+_MAX_SCORED_ROWS = 2048
 
 
 class Booster:
@@ -106,8 +107,9 @@ class Booster:
             seed_generators(seed, self.worker.device)
         return block
 
-    def admit(self, spec: RoundSpec, train_steps: int = 0, safe_steps: int = 0) -> None:
+    def admit(self, spec: RoundSpec, training: TrainingRecord | None = None) -> None:
         """Score the round's trained member, keep it if it has an edge, and reweight the rows."""
+        training = training or TrainingRecord()
         points = self.points(spec.member, self.val) if self.val else None
         errors, result = self.errors(spec.member), RoundResult("diverged")
         if errors.isfinite().all() and (points is None or points.isfinite().all()):
@@ -115,7 +117,7 @@ class Booster:
         score, product_bound = None, math.exp(min(self.weights.log_product, 700))
         if result.status in KEPT:
             assert result.epsilon is not None
-            figures = result.step, result.epsilon, product_bound, spec.group, safe_steps
+            figures = result.step, result.epsilon, product_bound, spec.group, training.safe_steps
             self.members.append(MemberRecord(spec.learner, snapshot(spec.member), *figures, points))
             if self.val and self.config.monitor:
                 predictions = self._on_validation_rows(self._voters(len(self.members)))
@@ -125,7 +127,9 @@ class Booster:
                 "round": len(self.history) + 1,
                 **result._asdict(),
                 "members": len(self.members),
-                "train_steps": train_steps,
+                "train_steps": training.steps,
+                "train_loss": training.loss,
+                "out_of_fold_score": self._fold_score(spec) if result.status in KEPT else None,
                 "effective_rows": float(1 / (2 * self.weights.log_training_weights).exp().sum()),
                 "product_bound": product_bound,
                 "validation_score": score,
@@ -241,6 +245,22 @@ class Booster:
         if not (weights := self.train.weights * ~is_censored).any():
             raise ValueError("all the training rows are censored, so no outcome is known")
         return weights
+
+    def _fold_score(self, spec: RoundSpec) -> float | None:
+        """Return the member's calibrated score on the rows that it left out, if there are any."""
+        if spec.group is None:
+            return dict(enumerate(self.earlier.scores)).get(spec.learner)
+        inputs = subsample(spec.held_out, _MAX_SCORED_ROWS // self.train.per_input, seed=0)
+        rows = self.train.rows_of(inputs)
+        fold = (
+            self.points(spec.member, self.train, inputs),
+            self.train.y[rows],
+            self.train.weights[rows],
+        )
+        predictions = OutOfFold(*(part.to(self.worker.device) for part in fold))
+        config = replace(self.config, monitor=self.target.scores[0])
+        score = self.worker.first(validation_score(predictions, self.target, config))
+        return score if math.isfinite(score) else None
 
     def _check_learners(self) -> None:
         members = [checked_member(spec, self.train.example) for spec in self.learners]

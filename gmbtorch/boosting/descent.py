@@ -1,5 +1,7 @@
 """One member's gradient descent: its loss, and when to stop. The optimiser is the caller's."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from gmbtorch.boosting.booster import Booster
 from gmbtorch.boosting.early_stopping import EarlyStopping
-from gmbtorch.boosting.rounds import RoundSpec
+from gmbtorch.boosting.rounds import RoundSpec, TrainingRecord
 from gmbtorch.boosting.weights import automatic_epsilon
 from gmbtorch.data.batches import Batch
 from gmbtorch.data.rows import subsample
@@ -16,6 +18,7 @@ from gmbtorch.members.stacking import stacked_outputs
 from gmbtorch.model.calibration import calibrated_scores
 
 _MAX_CHECKED_ROWS, _CALIBRATION_ROWS = 8192, 512
+_AVERAGED_LOSSES = 32
 
 
 class Descent:
@@ -31,6 +34,7 @@ class Descent:
         self.booster, self.spec, self.max_steps, self.steps = booster, spec, max_steps, 0
         earlier = (r["epsilon"] for r in reversed(booster.history_before_block) if r["epsilon"])
         self.epsilon = booster.config.epsilon or next(earlier, None)
+        self._losses: deque[Tensor] = deque(maxlen=_AVERAGED_LOSSES)  # They stay on the device.
         self.stopping = None
         if spec.needs_steps and spec.group is not None:
             self.stopping = EarlyStopping(spec.member.learner, self._held_out_scores, max_steps)
@@ -48,15 +52,11 @@ class Descent:
         return self.cost(points, batch.y)
 
     def cost(self, points: Tensor, y: Tensor) -> Tensor:
-        """Return the mean cost of the member's `points` `[rows, branches, d]`."""
-        target, geometry = self.booster.target, self.booster.geometry
-        points = geometry.floored(points)
-        surrogate = self.booster.config.surrogate
-        if surrogate == "log" or self.epsilon is None:
-            with torch.autocast(points.device.type, enabled=False):
-                return target.log_loss(points, y, geometry)
-        truth = target.encode(y).to(points.dtype)[:, None]
-        return surrogate_cost(surrogate, geometry, truth, points, self.epsilon).mean()
+        """Return the mean cost of the member's `points` `[rows, branches, d]`, and note it."""
+        cost = self._mean_cost(points, y)
+        if not self.is_finished:
+            self._losses.append(cost.detach())
+        return cost
 
     def after_step(self) -> None:
         """Count a step of the optimiser, and check the member if that is due."""
@@ -78,7 +78,21 @@ class Descent:
         if self.stopping and self.stopping.best_state is not None:
             self.spec.member.learner.load_state_dict(self.stopping.best_state)
             safe_steps = self.stopping.safe_steps
-        self.booster.admit(self.spec, self.steps, safe_steps)
+        self.booster.admit(self.spec, TrainingRecord(self.steps, safe_steps, self._recent_loss()))
+
+    def _recent_loss(self) -> float | None:
+        loss = float(torch.stack([*self._losses]).float().mean()) if self._losses else math.nan
+        return self.booster.worker.first(loss if math.isfinite(loss) else None)
+
+    def _mean_cost(self, points: Tensor, y: Tensor) -> Tensor:
+        target, geometry = self.booster.target, self.booster.geometry
+        points = geometry.floored(points)
+        surrogate = self.booster.config.surrogate
+        if surrogate == "log" or self.epsilon is None:
+            with torch.autocast(points.device.type, enabled=False):
+                return target.log_loss(points, y, geometry)
+        truth = target.encode(y).to(points.dtype)[:, None]
+        return surrogate_cost(surrogate, geometry, truth, points, self.epsilon).mean()
 
     def _held_out_scores(self) -> Tensor:
         booster, spec, train = self.booster, self.spec, self.booster.train

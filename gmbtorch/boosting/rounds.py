@@ -41,6 +41,20 @@ class RoundSpec(NamedTuple):
         return self.weights.index_fill(0, self.excluded, 0)
 
 
+class TrainingRecord(NamedTuple):
+    """How a member's gradient descent went. By default there was none.
+
+    Attributes:
+        steps: How many steps it took.
+        safe_steps: How many of them came before it clearly began to overfit.
+        loss: Its mean loss on the last batches.
+    """
+
+    steps: int = 0
+    safe_steps: int = 0
+    loss: float | None = None
+
+
 class MemberRecord(NamedTuple):
     """An admitted member, in a form that a checkpoint can hold.
 
@@ -72,8 +86,10 @@ class EarlierRounds(NamedTuple):
         members: The learner's number and the weights of each member. They are admitted again.
         discarded: How many further rounds that fit ran. New rounds skip their seeds.
         sharpness: The calibration that it found, if that is to be used in place of a new one.
+        scores: The out-of-fold score of each learner, for new members that leave out no rows.
     """
 
     members: Sequence[tuple[int, State]] = ()
     discarded: int = 0
     sharpness: Sharpness | None = None
+    scores: Sequence[float | None] = ()

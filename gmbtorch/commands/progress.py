@@ -1,56 +1,40 @@
-"""A progress bar that counts rounds."""
+"""A line of figures for each round."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from lightning import Trainer
-from rich.console import RenderableType
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from tqdm import tqdm
 
 from gmbtorch.commands.console import console
-from gmbtorch.training.callback import GeoMedBoost, RoundWatcher
-
-_FIGURES = "epsilon", "miss_rate", "step", "validation_score"
-
-
-class _RoundBar(Progress):
-    """Reads the progress whenever it is drawn, since members in threads announce no steps."""
-
-    def __init__(self, boost: GeoMedBoost) -> None:
-        self.boost = boost
-        label = TextColumn("{task.completed:.1f} of {task.total} rounds")
-        super().__init__(label, BarColumn(), TimeElapsedColumn(), console=console, transient=True)
-        self.add_task("", total=boost.booster.config.n_rounds)
-
-    def get_renderables(self) -> Iterable[RenderableType]:
-        for task in self.task_ids:
-            self.update(task, completed=self.boost.progress)
-        return super().get_renderables()
+from gmbtorch.training.callback import RoundWatcher
+from gmbtorch.training.progress import find_boost
 
 
-class RoundProgress(RoundWatcher):
-    """Advances within each round, and prints a line at its end."""
+class RoundPrinter(RoundWatcher):
+    """Prints each round's status, training loss and scores, once it has ended."""
 
     def on_train_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        boost = next(callback for callback in callbacks if isinstance(callback, GeoMedBoost))
-        self.booster = boost.booster
+        self.booster = find_boost(trainer).booster
         self.printed = len(self.booster.history)
         if self.printed:
-            console.print(f"Resuming after round {self.printed}.")
-        self.bar = _RoundBar(boost)
-        self.bar.start()
+            _print(f"Resuming after round {self.printed}.")
 
     def on_train_epoch_end(self, *_: Any, **__: Any) -> None:
+        config, target = self.booster.config, self.booster.target
+        labels = {
+            "train_loss": "training loss",
+            "out_of_fold_score": f"out-of-fold {target.scores[0]}",
+            "validation_score": f"validation {config.monitor}",
+        }
+        if config.epsilon is not None:  # An automatic epsilon gives every round the same of these.
+            labels |= {"miss_rate": "miss rate", "step": "step"}
         for record in self.booster.history[self.printed :]:
-            shown = [key for key in _FIGURES if record[key] is not None]
-            figures = [f"{key.replace('_', ' ')} {record[key]:#.3g}" for key in shown]
-            line = "  ".join([f"round {record['round']}", record["status"], *figures])
-            console.print(line, soft_wrap=True)
+            shown = [key for key in labels if record[key] is not None]
+            figures = [f"{labels[key]} {record[key]:#.4g}" for key in shown]
+            _print("  ".join([f"round {record['round']}", record["status"], *figures]))
         self.printed = len(self.booster.history)
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        if hasattr(self, "bar"):
-            self.bar.stop()
 
-    on_exception = on_train_end
+def _print(line: str) -> None:
+    with tqdm.external_write_mode():  # This moves the progress bar out of the way.
+        console.print(line, soft_wrap=True)

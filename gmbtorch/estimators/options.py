@@ -39,6 +39,8 @@ class EstimatorOptions(BoostingOptions):
         strategy: The Lightning strategy: "auto", "ddp" or "ddp_find_unused_parameters_true".
         precision: "32-true", "bf16-mixed" or "16-mixed", for the learner's training steps. Row
             weights, medians and certificates always keep full precision.
+        verbose: Whether a fit of over two seconds shows a progress bar, in a terminal or a
+            notebook. Nothing is ever written to a file or a pipe.
     """
 
     preset: Literal["fast", "balanced", "best"] = "balanced"
@@ -55,3 +57,4 @@ class EstimatorOptions(BoostingOptions):
     num_nodes: int = 1
     strategy: str = "auto"
     precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+    verbose: bool = True

@@ -17,6 +17,7 @@ from gmbtorch.estimators.task import FitContext, FitRecord, FitResult, Task
 from gmbtorch.members.member import Member
 from gmbtorch.members.spec import as_specs
 from gmbtorch.model.predictor import Predictor
+from gmbtorch.training.progress import progress_bar
 from gmbtorch.training.quiet import taking_turns
 from gmbtorch.utils.threads import task_threads
 
@@ -30,8 +31,9 @@ def fit_ensemble(options: EstimatorOptions, task: Task, context: FitContext) -> 
     context = context._replace(
         hardware=for_size(context.hardware, options, len(task.train.weights))
     )
-    with nullcontext() if _has_large_learner(options, task) else task_threads():
-        return _fit(options, task, context)
+    threads = nullcontext() if _has_large_learner(options, task) else task_threads()
+    with threads, progress_bar(options.verbose, context.callbacks) as callbacks:
+        return _fit(options, task, context._replace(callbacks=callbacks))
 
 
 def _has_large_learner(options: EstimatorOptions, task: Task) -> bool:
@@ -63,8 +65,8 @@ def _fit(options: EstimatorOptions, task: Task, context: FitContext) -> FitResul
     if task.train.ages is not None:
         rehearsal = rehearse(config, task, context, splitter, notes)
 
-    config, sharpness, adjustments = rehearsal
-    callback, worker, checkpoint = run_rounds(config, task, context, sharpness)
+    config, sharpness, adjustments, scores = rehearsal
+    callback, worker, checkpoint = run_rounds(config, task, context, sharpness, scores)
     booster, ensemble = callback.booster, callback.ensemble.to(worker.device)
     for group in sorted({member.group for member in booster.members if member.group is not None}):
         splitter.fold(task.train, group, config.holdout)  # This adds the fold to the record.

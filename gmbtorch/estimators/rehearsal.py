@@ -6,6 +6,7 @@ It is then discarded, and the real members train on all the rows.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,11 +28,16 @@ _LONGER, _MIN_SHARE = 1.5, 0.35
 
 
 class Rehearsal(NamedTuple):
-    """What the real fit takes over. It fits for itself whatever is None or empty."""
+    """What the real fit takes over. It fits for itself whatever is None or empty.
+
+    Attributes:
+        scores: The out-of-fold score of each learner.
+    """
 
     config: FitConfig
     sharpness: Sharpness | None
     adjustments: State
+    scores: Sequence[float | None] = ()
 
 
 def rehearse(
@@ -49,7 +55,8 @@ def rehearse(
         splitter.fold(task.train, 0, config.holdout)  # This adds the fold to the record.
     needed = math.ceil(_LONGER * found["safe_steps"] + _MIN_SHARE * config.steps_per_round)
     config = replace(config, holdout=0.0, steps_per_round=min(config.steps_per_round, needed))
-    return Rehearsal(config, None if task.val else found["sharpness"], found["adjustments"])
+    sharpness = None if task.val else found["sharpness"]
+    return Rehearsal(config, sharpness, found["adjustments"], found["scores"])
 
 
 def _run(config: FitConfig, task: Task, context: FitContext) -> dict[str, Any]:
@@ -67,6 +74,7 @@ def _run(config: FitConfig, task: Task, context: FitContext) -> dict[str, Any]:
         "safe_steps": max(member.safe_steps for member in booster.members),
         "sharpness": sharpness,
         "adjustments": adjustments,
+        "scores": [record["out_of_fold_score"] for record in booster.history],
     }
 
 

@@ -1,6 +1,7 @@
 """Run an estimator's rounds in Lightning, through the same callback that users drive themselves."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from gmbtorch.boosting.worker import Worker
@@ -17,13 +18,18 @@ from gmbtorch.utils.threads import count_threads
 
 
 def run_rounds(
-    config: FitConfig, task: Task, context: FitContext, sharpness: Sharpness | None = None
+    config: FitConfig,
+    task: Task,
+    context: FitContext,
+    sharpness: Sharpness | None = None,
+    rehearsal_scores: Sequence[float | None] = (),
 ) -> tuple[GeoMedBoost, Worker, Path | None]:
     """Boost, or resume doing so. Return the callback, this process, and any checkpoint file."""
     previous, checkpoint = context.previous, _checkpoint_file(config, task, context)
     callback = GeoMedBoost(
         config=config,
         sharpness=sharpness,
+        rehearsal_scores=rehearsal_scores,
         checkpoint=checkpoint,
         first_members=previous.ensemble if previous else (),
         discarded_rounds=previous.discarded_rounds if previous else 0,

@@ -43,6 +43,8 @@ class GeoMedBoost(BoostingOptions, Callback):
         discarded_rounds: How many more rounds that fit ran than it kept members. New rounds skip
             the seeds of those rounds, so that they do not train the same members again.
         sharpness: A calibration that an earlier fit found, to use in place of a new one.
+        rehearsal_scores: For each learner, the out-of-fold score that such a fit found. The history
+            gives it to members that leave out no rows.
         rounds_per_epoch: The most members of a block that train in one epoch. By default all do.
         config: Options that are already resolved, as an estimator passes them. They replace all
             the options that follow.
@@ -55,6 +57,7 @@ class GeoMedBoost(BoostingOptions, Callback):
     first_members: BoostedEnsemble | Sequence[State] = ()
     discarded_rounds: int = 0
     sharpness: Sharpness | None = None
+    rehearsal_scores: Sequence[float | None] = ()
     rounds_per_epoch: int | None = None
     config: BoostingConfig | None = None
 
@@ -188,7 +191,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             members = [(first.learners.index(m.spec), m.state_dict()) for m in first.members]
         else:
             members = [(number % n_learners, state) for number, state in enumerate(first)]
-        return EarlierRounds(members, self.discarded_rounds, self.sharpness)
+        return EarlierRounds(members, self.discarded_rounds, self.sharpness, self.rehearsal_scores)
 
     def _fit_fingerprint(self) -> str:
         if not self._fingerprint:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
@@ -89,9 +90,14 @@ class BoostingModule(LightningModule):
         """Return the sum of the members' losses, each on its own part of the batch."""
         trained = [descent for descent in self._block if descent.spec.needs_steps]
         if self._stacks:
-            return stacked_loss(trained, batch)
-        first, *others = map(Descent.loss, trained, batch.chunk(len(trained)))
-        return sum(others, start=first)
+            loss = stacked_loss(trained, batch)
+        else:
+            first, *others = map(Descent.loss, trained, batch.chunk(len(trained)))
+            loss = sum(others, start=first)
+        if self.logger:
+            with torch.device(self.device):  # Lightning makes its counters on the default device.
+                self.log("train_loss", loss.detach() / len(trained), batch_size=1)
+        return loss
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Each round makes its own learner and optimiser, so the last round's are of no use.
