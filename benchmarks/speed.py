@@ -45,7 +45,7 @@ def overhead(options):
         sizes = {
             "n_rounds": 5,
             "steps_per_round": default_steps(n),
-            "learner_args": {"n_branches": 4},
+            "learner_args": {"n_branches": 2},
         }
         model = gmb.GeoMedRegressor(
             preset="fast", random_state=0, accelerator=options.device, **sizes

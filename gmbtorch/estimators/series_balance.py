@@ -71,7 +71,9 @@ def _fit_correction(
     outcomes = windowing.outcomes(origins, truth, scaling, is_censored).to(points.device)
     # The first windows of each series have their own corrections.
     is_typical = scaling.n_known >= (0 if length else scaling.n_known.median() / 2)
-    sharpness = fit_sharpness(target, points, outcomes, (weights * is_typical).flatten().to(outcomes))
+    sharpness = fit_sharpness(
+        target, points, outcomes, (weights * is_typical).flatten().to(outcomes)
+    )
     if length is None:
         # Windows that were trained on can only show that forecasts are too narrow.
         sharpness = min(sharpness, 1.0)
