@@ -3,18 +3,23 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import brief_errors, console, print_scores
 from gmbtorch.commands.jobs import default_test_windows
+from gmbtorch.commands.marks import MARKS, read_exposure, read_flags, read_weights
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
-from gmbtorch.commands.tables import read_weights, require_columns
+from gmbtorch.commands.tables import require_columns
 from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
+from gmbtorch.estimators.table import GeoMedEstimator
 from gmbtorch.utils.files import atomic_write
+
+if TYPE_CHECKING:  # It is slow to import, and --help needs none of it.
+    from gmbtorch.evaluation.assessment import Assessment
 
 _TEST_WINDOWS, _TEST_SHARE = 14, 0.2
 
@@ -25,10 +30,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = f"For series: the last horizons to score, if unseen. {_TEST_WINDOWS} by default."
     parser.add_argument("--n_windows", type=int, help=windows)
     parser.add_argument("--weight", type=str, help="The column of weights; by default training's.")
+    parser.add_argument(
+        "--censored", type=str, help="For tables: the column of flags; by default training's."
+    )
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
     options, model = parse_with_model(
-        parser, argv, series_only=["n_windows"], table_only=["weight"]
+        parser, argv, series_only=["n_windows"], table_only=["censored", "weight"]
     )
     json_file, report_file = output_paths(options, "json", "report")
 
@@ -43,14 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         print_scores("By step", assessment.model_by_step(backtest))
         document["by_step"] = {name: _plain(backtest.by_step[name]) for name in results.scores}
     else:
-        targets = model.target_names_
-        weight = model.training_file_.get("weight") if options.weight is None else options.weight
-        parsed = [] if model.ensemble_.target.is_text else targets
-        (table,) = read_for(model, options.data, options, [*parsed, *filter(None, [weight])])
-        weights = read_weights(table, weight, options.data) if weight else None
-        require_columns(table, targets, options.data)
-        X = table.drop(columns=targets)
-        results = assessment.assess_table(model, X, table[targets], sample_weight=weights)
+        results = _assess_table(model, options)
     print_scores(f"{results.n_rows:,} rows", results.scores)
     console.print(str(results.verdict))
 
@@ -61,6 +62,25 @@ def main(argv: Sequence[str] | None = None) -> None:
             scratch.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     if report_file:
         report.write_report(report_file, Path(options.data).name, model, results)
+
+
+def _assess_table(model: GeoMedEstimator, options: Namespace) -> "Assessment":
+    from gmbtorch.evaluation.assessment import assess_table
+
+    if model.was_censored_ and options.censored is None:
+        raise ValueError("the model needs --censored: a column, or '' if no row is censored")
+    targets, source = model.target_names_, options.data
+    (table,) = read_for(model, source, options, [] if model.ensemble_.target.is_text else targets)
+    require_columns(table, targets, source)
+    marks = [options[name] for name in MARKS if options[name] not in model.encoder_.columns]
+    return assess_table(
+        model,
+        table.drop(columns=[*targets, *marks], errors="ignore"),
+        table[targets],
+        sample_weight=read_weights(table, options.weight, source) if options.weight else None,
+        exposure=read_exposure(table, options.exposure, source) if options.exposure else None,
+        censored=read_flags(table, options.censored, source) if options.censored else False,
+    )
 
 
 def _backtest(

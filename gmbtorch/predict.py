@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import brief_errors, console
+from gmbtorch.commands.marks import read_exposure
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
 from gmbtorch.commands.tables import require_columns, write_table
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
@@ -70,22 +72,25 @@ def _forecast_table(
     for table in read_for(model, options.data, options, whole=False):
         keep = match_names(options.keep, table.columns.tolist())
         require_columns(table, keep, options.data)
-        others = [*keep, *table.attrs.get(INDEX_COLUMNS, [])]
-        features = table if named else table.drop(columns=others)
+        exposure = None
+        if options.exposure:
+            exposure = read_exposure(table, options.exposure, options.data)
+        others = [*keep, options.exposure, *table.attrs.get(INDEX_COLUMNS, [])]
+        features = table if named else table.drop(columns=others, errors="ignore")
         kept = table[keep].set_axis(options.keep, axis=1).reset_index(drop=True)
         parts = [
             model.ensemble_.target.tabulate(forecast, model.target_names_, options.quantiles)
-            for forecast in model.predictor_.forecasts(encoded(model, features))
+            for forecast in model.predictor_.forecasts(encoded(model, features, exposure))
         ]
         columns = [kept, pd.concat(parts, ignore_index=True)]
         if options.explain is not None:
-            columns.append(_explain(model, features, options.explain, plot))
+            columns.append(_explain(model, features, exposure, options.explain, plot))
             plot = None  # It shows the file's first row.
         yield pd.concat(columns, axis=1)
 
 
 def _explain(
-    model: GeoMedEstimator, features: pd.DataFrame, what: str, plot: Path | None
+    model: GeoMedEstimator, features: pd.DataFrame, exposure: Any, what: str, plot: Path | None
 ) -> pd.DataFrame:
     """Return the baseline and the columns' parts. `what` is a level, a class, or "" by default."""
     from gmbtorch.evaluation.inspection import explain
@@ -94,9 +99,9 @@ def _explain(
     if not model.ensemble_.target.is_ordered:
         parts = explain(model, features, output=what or None)
     elif what in ("", "mean"):
-        parts = explain(model, features)
+        parts = explain(model, features, exposure=exposure)
     elif re.fullmatch(r"q?0?\.\d+", what):
-        parts = explain(model, features, float(what.removeprefix("q")))
+        parts = explain(model, features, float(what.removeprefix("q")), exposure=exposure)
     else:
         raise ValueError(f"--explain takes mean, or a level such as 0.95, got {what!r}")
     if plot:

@@ -12,6 +12,7 @@ from jsonargparse import Namespace
 from gmbtorch.commands.classes import instantiate
 from gmbtorch.commands.console import brief_errors, console, print_scores
 from gmbtorch.commands.jobs import SeriesJob, TableJob
+from gmbtorch.commands.marks import MARKS
 from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.commands.recipe import dump_recipe, parse_recipe, recipe_parser
 from gmbtorch.commands.run_folder import RunFolder
@@ -76,7 +77,7 @@ def _fit(job: Job, recipe: Namespace, out: Path) -> None:
     reading = ReadOptions(**recipe.read)
     model.encoder_.remember_missing(reading.missing_numbers())
     model.training_file_ = {"columns": job.columns, "read": reading.changed()}
-    model.training_file_ |= {"weight": recipe.weight} if recipe.weight else {}
+    model.training_file_ |= {name: recipe[name] for name in MARKS if recipe[name]}
 
 
 def _save(job: Job, config: str, folder: RunFolder) -> None:

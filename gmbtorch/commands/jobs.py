@@ -14,9 +14,10 @@ import pandas as pd
 from jsonargparse import Namespace
 
 from gmbtorch.commands.console import console
+from gmbtorch.commands.marks import MARKS, read_exposure, read_flags, read_weights
 from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.recipe import COVARIATES, make_estimator, table_kind, time_columns
-from gmbtorch.commands.tables import read_table, read_weights, refuse_totals, require_columns
+from gmbtorch.commands.tables import read_table, refuse_totals, require_columns
 from gmbtorch.commands.typed_files import INDEX_COLUMNS
 from gmbtorch.data.splits import split_test_rows
 from gmbtorch.data.table.columns import as_text, is_blank, kind_of, parse_numbers
@@ -24,6 +25,7 @@ from gmbtorch.data.table.inputs import Sample, as_sample
 from gmbtorch.estimators.config import check_options
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.table import GeoMedEstimator, checked_target
+from gmbtorch.estimators.table_task import read_truth
 from gmbtorch.targets import Labels, Steps
 from gmbtorch.utils.checks import check_number
 
@@ -43,26 +45,32 @@ class TableJob:
         if not recipe.target:
             raise ValueError("name the columns to predict in --target, or set --horizon for series")
         are_labels = recipe.kind == Labels.kind
-        roles = [name for name in (recipe.weight, recipe.groups) if name]
+        roles = [recipe[option] for option in (*MARKS, "groups") if recipe[option]]
         as_written = recipe.drop + (recipe.target if are_labels else [])
         table = _read(recipe, lambda name: name == recipe.groups or _matches_any(name, as_written))
         self.columns = [name for name in table.columns if name not in _index_columns(table)]
         targets, dropped = (_select(table, names, recipe) for names in (recipe.target, recipe.drop))
         require_columns(table, roles, recipe.data)
         weights = read_weights(table, recipe.weight, recipe.data) if recipe.weight else None
+        exposure = read_exposure(table, recipe.exposure, recipe.data) if recipe.exposure else None
+        censored = read_flags(table, recipe.censored, recipe.data) if recipe.censored else None
         features = _usable(table.drop(columns=targets + dropped + roles), recipe)
         y = table[targets]
         if are_labels:
             y = y.apply(_typed_labels, missing=recipe.read.missing)
         groups = table[recipe.groups] if recipe.groups else None
-        self.rows = sample = as_sample(features, y, weights, None, recipe.missing_values, groups)
+        self.rows = sample = as_sample(
+            features, y, weights, None, recipe.missing_values, groups, censored, exposure
+        )
         self.model: GeoMedEstimator = make_estimator(recipe, table_kind(recipe, sample.y))
         # Check every row now: a bad one among the held-out rows would only show after training.
         target = checked_target(self.model, sample)
-        target.check(target.read(sample.y))
+        target.check(read_truth(target, sample))
         check_options(self.model, target)
         _print_columns({str(name): kind_of(column) for name, column in sample.X.items()})
         console.print(f"Predicting {target.kind} from {len(sample.y)} rows")
+        if sample.censored is not None:
+            _print_censored(int(sample.censored.sum()))
         self.share, self.seed = recipe.test_fraction, recipe.random_state
         self.has_classes = not target.is_numeric
 
@@ -92,7 +100,8 @@ class TableJob:
         if not len(y):
             return f"None of the {len(self.rows.y)} rows could be spared for testing."
         origin = f"On {len(y):,} held-out rows {self.which}. {_SAVED_MODEL}"
-        return assess_table(self.scored, X, y, self.train, weights)._replace(origin=origin)
+        results = assess_table(self.scored, X, y, self.train, weights, **self.test.extras)
+        return results._replace(origin=origin)
 
 
 class SeriesJob:
@@ -101,27 +110,38 @@ class SeriesJob:
     def __init__(self, recipe: Namespace) -> None:
         if recipe.horizon is None or len(recipe.target) > 1:
             raise ValueError("series need a --horizon, and take one --target")
-        if given := [name for name in ("weight", "groups") if recipe[name]]:
+        if given := [name for name in ("exposure", "groups") if recipe[name]]:
             raise ValueError(f"--{given[0]} is for tables, but these are series")
         patterns = [name for role in ("target", *COVARIATES) for name in recipe[role]]
-        parsed = [*patterns, *time_columns(recipe), *([] if recipe.target else ["y"])]
+        marks = [recipe[option] for option in MARKS if recipe[option]]
+        parsed = [*patterns, *marks, *time_columns(recipe), *([] if recipe.target else ["y"])]
         self.table = table = _read(
             recipe, lambda name: name == recipe.id_column or not _matches_any(name, parsed)
         )
         self.columns = list(table.columns)
         (target,) = _select(table, recipe.target or ["y"], recipe)[:1]
         require_columns(table, time_columns(recipe), recipe.data, "--time_column")
+        self.marks: dict[str, Any] = {
+            "sample_weight": recipe.weight or None,
+            "censored": recipe.censored or None,
+        }
+        if recipe.weight:
+            table[recipe.weight] = read_weights(table, recipe.weight, recipe.data)
+        if recipe.censored:
+            table[recipe.censored] = read_flags(table, recipe.censored, recipe.data)
         roles = {role: _select(table, recipe[role], recipe) for role in COVARIATES}
         self.model: GeoMedForecaster = make_estimator(recipe, Steps.kind)
         self.model.set_params(target_column=target, **roles)
 
         covariates = [name for names in roles.values() for name in names]
         _print_columns({name: kind_of(table[name]) for name in covariates})
-        used = [recipe.id_column, *time_columns(recipe), target, *covariates, *recipe.drop]
+        used = [recipe.id_column, *time_columns(recipe), target, *covariates, *marks, *recipe.drop]
         if unused := [name for name in table.columns if name not in used]:
             console.print(f"Not named as covariates, and so unused: {', '.join(unused)}")
         lengths = table.get(recipe.id_column, pd.Series(0, table.index)).value_counts()
         console.print(f"Forecasting {len(lengths)} series from {len(table)} rows")
+        if recipe.censored:
+            _print_censored(int(table[recipe.censored].sum()))
         by_default = default_test_windows(table, self.model, recipe.test_fraction)
         self.n_windows = by_default if recipe.n_windows is None else recipe.n_windows
         self.wants_scores = bool(recipe.test_fraction) and recipe.n_windows is None
@@ -131,10 +151,12 @@ class SeriesJob:
         if self.n_windows:
             steps = self.n_windows * model.horizon
             console.print(f"Training without the last {steps:,} steps, to score them")
-            self.backtest = model.backtest(self.table, self.n_windows, refit=True, **options)
+            self.backtest = model.backtest(
+                self.table, self.n_windows, refit=True, **self.marks, **options
+            )
 
     def fit(self, **options: Any) -> GeoMedForecaster:
-        self.model.fit(self.table, **options)
+        self.model.fit(self.table, **self.marks, **options)
         tuned = self.model.tuned_params_
         console.print(
             *(f"{name} {tuned[name]}" for name in ("freq", "seasons", "context")), sep=", "
@@ -165,7 +187,7 @@ def default_test_windows(table: pd.DataFrame, model: GeoMedForecaster, share: fl
 
 
 def _fit_table(model: GeoMedEstimator, rows: Sample, **options: Any) -> GeoMedEstimator:
-    return model.fit(rows.X, rows.y, rows.weights, groups=rows.groups, **options)
+    return model.fit(rows.X, rows.y, rows.weights, groups=rows.groups, **rows.extras, **options)
 
 
 def _read(recipe: Namespace, is_text: IsText) -> pd.DataFrame:
@@ -234,3 +256,8 @@ def _print_columns(kinds: Mapping[str, str]) -> None:
         if names := [name for name in kinds if kinds[name] == kind]:
             more = f" and {len(names) - 20} more" if len(names) > 20 else ""
             console.print(f"Read as a {kind}: {', '.join(names[:20])}{more}")
+
+
+def _print_censored(count: int) -> None:
+    """Say how the flags were read, since some files mark the complete rows instead."""
+    console.print(f"{count:,} rows are censored: their true value is at least the one given")

@@ -15,6 +15,7 @@ from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
+from gmbtorch.commands.marks import MARKS
 from gmbtorch.data.table.columns import kind_of
 from gmbtorch.estimators.base import ESTIMATORS
 from gmbtorch.estimators.config import one_or_list
@@ -25,7 +26,7 @@ from gmbtorch.maths.surrogates import SURROGATES
 
 COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
 # The options that hold one of the user's own names, and those that hold a list of names.
-_NAMES = {"data", "out", "weight", "groups", "id_column", "read.sheet"}
+_NAMES = {"data", "out", *MARKS, "groups", "holidays", "id_column", "read.sheet"}
 _NAME_LISTS = {
     "target",
     "drop",
@@ -58,6 +59,12 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     parser.add_argument("--drop", default=[], help="Columns that are not features.", **columns)
     parser.add_argument("--categorical", default=[], help="Columns of codes.", **columns)
     parser.add_argument("--weight", type=str, help="The column of sample weights.")
+    parser.add_argument(
+        "--exposure", type=str, help="A column, such as years insured, that the mean scales with."
+    )
+    parser.add_argument(
+        "--censored", type=str, help="A column that is true where the target is only a lower bound."
+    )
     parser.add_argument("--groups", type=str, help="A column, such as patients, never to split.")
     parser.add_argument("--out", type=str, required=True, help="The folder for the model.")
     parser.add_argument("--overwrite", action="store_true", help="Replace a run that is there.")

@@ -10,6 +10,7 @@ from jsonargparse import ArgumentParser, Namespace
 
 from gmbtorch.commands.classes import find_learner
 from gmbtorch.commands.console import new_parser
+from gmbtorch.commands.marks import MARKS, read_flags
 from gmbtorch.commands.read_options import ReadOptions
 from gmbtorch.commands.run_folder import refuse_input
 from gmbtorch.commands.tables import read_chunks, refuse_totals, require_columns
@@ -35,6 +36,11 @@ def model_parser(command: str, description: str | None) -> ArgumentParser:
     parser.add_argument(
         "--learner", type=str, nargs="+", default=[], help="The class paths of custom learners."
     )
+    parser.add_argument(
+        "--exposure",
+        type=str,
+        help="For tables: a column or a number; by default training's column.",
+    )
     parser.add_argument("--horizon", type=int, help="For series: fewer steps than the model's.")
     parser.add_argument(
         "--absent", choices=["zero", "missing"], help="For series: what a step without a row is."
@@ -54,12 +60,15 @@ def parse_with_model(
     series_only: Sequence[str],
     table_only: Sequence[str],
 ) -> tuple[Namespace, Model]:
-    """Return the options and the model. The --read options default to those of its training."""
+    """Return the options and the model. The --read options and the marks default to training's."""
     options = parser.parse_args(argv)
     model = _open_model(options, series_only, table_only)
     remembered = model.training_file_.get("read", {})
     parser.set_defaults({f"read.{name}": value for name, value in remembered.items()})
+    parser.set_defaults({name: model.training_file_.get(name) for name in MARKS if name in options})
     options = parser.parse_args(argv)
+    if model.ensemble_.target.needs_exposure and not options.exposure:
+        raise ValueError("the model needs --exposure: a column, or a number such as 1")
     if kept := [f"--read.{k} {v}" for k, v in remembered.items() if options.read[k] == v]:
         warnings.warn(f"reading as in training, with {' '.join(kept)}", stacklevel=2)
     warnings.simplefilter("error", NewLevelsWarning)
@@ -75,7 +84,8 @@ def _open_model(options: Namespace, series_only: Sequence[str], table_only: Sequ
     if not isinstance(model, BoostedEstimator):
         raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
     if isinstance(model, GeoMedForecaster):
-        _refuse_options(options, table_only, f"tables, but {options.model} was trained on series")
+        names = "exposure", *table_only
+        _refuse_options(options, names, f"tables, but {options.model} was trained on series")
         if options.horizon is not None and not 1 <= options.horizon <= model.horizon:
             raise ValueError(f"--horizon must be from 1 to the model's {model.horizon}")
         return model.set_params(absent=options.absent or model.absent)
@@ -96,11 +106,14 @@ def read_for(
 ) -> Iterator[pd.DataFrame]:
     """Yield the file `whole` or in chunks. Only numeric, date and `parsed` columns are parsed."""
     columns = model.encoder_.columns
-    typed = {*parsed, *(name for name, column in columns.items() if column.kind != "category")}
+    marks = [options[name] for name in MARKS if options.get(name)]
+    typed = {*parsed, *marks, *(name for name, one in columns.items() if one.kind != "category")}
+    flags = None
     if isinstance(model, GeoMedForecaster):
         roles = model.encoder_.roles
         required = roles.time_parts or [roles.time]
-        typed |= {*required, roles.target}
+        flags = roles.censored
+        typed |= {*required, roles.target, *filter(None, [flags])}
         headers = [roles.names, [roles.id, *required, *roles.future]]
     else:
         required = list(columns) if hasattr(model, "feature_names_in_") else []
@@ -119,6 +132,8 @@ def read_for(
             _refuse_row_as_header(table.columns.tolist(), source)
         if whole:
             refuse_totals(table, source)
+        if flags and flags in table.columns:  # A file of future covariates has none.
+            table[flags] = read_flags(table, flags, source)
         yield table
 
 

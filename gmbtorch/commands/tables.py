@@ -20,7 +20,7 @@ from gmbtorch.commands.datasets import DATASETS
 from gmbtorch.commands.read_options import IsText, ReadOptions
 from gmbtorch.commands.text_files import TextFile
 from gmbtorch.commands.typed_files import read_parquet, read_workbook
-from gmbtorch.data.table.columns import as_numbers, is_blank
+from gmbtorch.data.table.columns import is_blank
 from gmbtorch.data.table.names import match_names
 from gmbtorch.utils.files import atomic_write
 
@@ -92,18 +92,6 @@ def refuse_totals(table: pd.DataFrame, source: str) -> None:
                 f"the {which} row of {source} is a total, since its "
                 f"{numbers.columns[is_total][0]!r} is the sum of the other rows: remove it"
             )
-
-
-def read_weights(table: pd.DataFrame, name: str, source: str) -> np.ndarray:
-    """Return the column `name` as sample weights `[n]`."""
-    require_columns(table, [name], source, "--weight")
-    weights = as_numbers(table[name])
-    if len(bad := np.flatnonzero(~(weights >= 0))):
-        raise ValueError(
-            f"the weights in {name!r} must be 0 or more, but {len(bad)} are not, such as "
-            f"{weights[bad[0]]} in row {bad[0]}"
-        )
-    return weights
 
 
 def _readable_path(source: str) -> Path:

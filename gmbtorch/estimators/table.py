@@ -116,7 +116,7 @@ class GeoMedEstimator(BoostedEstimator):
         if more_rounds:
             target, encoder = self.ensemble_.target, copy.deepcopy(self.encoder_)
             train = train._replace(X=matched_columns(self, train.X))
-            _check_exposure(self, exposure)
+            check_exposure(self, exposure)
         else:
             target = checked_target(self, inputs.join_samples(train, val) if val else train)
             encoder = TableEncoder.fit(mask_markers(train.X, markers), with_effects=True)
@@ -247,7 +247,7 @@ def read_sample(
     rows into the `y` that the model's target scores.
     """
     table, markers = matched_columns(model, X), model._missing_markers()
-    _check_exposure(model, exposure)
+    check_exposure(model, exposure)
     if model.was_censored_ and censored is None:
         raise ValueError(
             "the model was fitted on censored rows, so pass censored= here too: a flag for each "
@@ -265,7 +265,7 @@ def encoded(model: GeoMedEstimator, X: Any, exposure: Any = None) -> Chunks:
     """Return the features of `X` as the fitted model's predictor takes them."""
     table, predictor = matched_columns(model, X), model.predictor_
     if exposure is not None:
-        _check_exposure(model, exposure)
+        check_exposure(model, exposure)
         exposure = inputs.as_exposure(exposure, np.ones(len(table), dtype=bool))
     return table_chunks(table, model.encoder_, predictor.domain, predictor.chunk_rows, exposure)
 
@@ -293,7 +293,7 @@ def matched_columns(model: GeoMedEstimator, X: Any, what: str = "X") -> pd.DataF
     return inputs.match_columns(X, list(model.encoder_.columns), what, type(model).__name__)
 
 
-def _check_exposure(model: GeoMedEstimator, exposure: Any) -> None:
+def check_exposure(model: GeoMedEstimator, exposure: Any) -> None:
     """Raise unless an exposure is given just if the model was fitted with one."""
     if model.predictor_.target.needs_exposure == (exposure is None):
         raise ValueError(MISSING_EXPOSURE if exposure is None else UNEXPECTED_EXPOSURE)

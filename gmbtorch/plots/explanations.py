@@ -108,10 +108,11 @@ def _draw_dependence(axes: Axes, curves: pd.DataFrame) -> None:
 def _labels(names: list[str], parts: pd.DataFrame, X: Any, row: int) -> list[str]:
     if X is None:
         return [_shortened(name) for name in names]
-    table = match_columns(X, parts.columns.tolist(), "X")
+    table = match_columns(X, parts.attrs["columns"], "X")
     if len(table) != len(parts):
         raise ValueError(f"X must be the {len(parts)} rows that were explained, got {len(table)}")
-    return [f"{_shortened(name)} = {_cell_text(table[name].iloc[row])}" for name in names]
+    cells = {name: f" = {_cell_text(table[name].iloc[row])}" for name in parts.attrs["columns"]}
+    return [_shortened(name) + cells.get(name, "") for name in names]
 
 
 def _cell_text(value: Any) -> str:

@@ -151,3 +151,23 @@ def test_a_waterfall_leads_from_the_baseline_to_the_forecast(shop, regressor):
     first, rest = axes.patches
     assert first.get_x() == pytest.approx(parts.attrs["baseline"])
     assert rest.get_x() + rest.get_width() == pytest.approx(regressor.predict(X)[1], abs=1e-4)
+
+
+def test_the_parts_of_a_mean_are_in_proportion_to_the_exposure():
+    rng, X = np.random.default_rng(0), pd.DataFrame(line(400)[0], columns=["exposure", "b", "c"])
+    years = rng.uniform(0.1, 3, len(X))
+    claims = rng.poisson(years * np.exp(X.b))
+    model = gmb.GeoMedRegressor(**QUICK | {"n_rounds": 1}).fit(X, claims, exposure=years)
+    X, years = X[:3], years[:3]
+    parts, yearly = explain(model, X, exposure=years), explain(model, X, exposure=1)
+    np.testing.assert_allclose(parts[X.columns], yearly[X.columns] * years[:, None], atol=1e-5)
+    offsets = (years - 1) * parts.attrs["baseline"]
+    np.testing.assert_allclose(parts["exposure (offset)"], offsets, atol=1e-5)
+    tail = explain(model, X, 0.9, exposure=years)
+    total = tail.sum(axis=1) + tail.attrs["baseline"]
+    np.testing.assert_allclose(total, model.predict_quantiles(X, [0.9], years)[:, 0], atol=1e-5)
+    assert len(gmb.plots.waterfall(parts, X).axes[0].patches) == 4
+    curve = partial_dependence(model, X, "b", [], values=[1.0], exposure=years)["mean"]
+    assert curve[1.0] == pytest.approx(model.predict(X.assign(b=1.0), years).mean(), rel=1e-4)
+    with pytest.raises(ValueError, match="pass exposure="):
+        explain(model, X)

@@ -13,7 +13,7 @@ from gmbtorch.data.table.features import DateEncoder, TableEncoder
 from gmbtorch.data.table.levels import factorize_levels
 from gmbtorch.data.table.names import match_names
 from gmbtorch.estimators.table import GeoMedEstimator
-from gmbtorch.evaluation.inspection.what_if import read_table, sample_rows, summarise
+from gmbtorch.evaluation.inspection.what_if import read_exposure, read_table, sample_rows, summarise
 from gmbtorch.utils.checks import check_choice
 
 _MAX_ROWS = 500
@@ -28,6 +28,7 @@ def partial_dependence(
     quantiles: Sequence[float] = (0.05, 0.25, 0.75, 0.95),
     *,
     values: Any = None,
+    exposure: Any = None,
 ) -> pd.DataFrame:
     """Return the average forecast for the rows of `X`, with `column` set to each of some values.
 
@@ -40,11 +41,13 @@ def partial_dependence(
         column: The column's name, or its number in an array.
         quantiles: The levels of the quantiles, which make the bands of a plot.
         values: The values to try. By default they span those in `X`, or are its commonest levels.
+        exposure: As in `predict`, for a model that was fitted with one.
     """
     table, encoder, target = read_table(model, X), model.encoder_, model.predictor_.target
     (name,) = match_names([str(column)], list(encoder.columns))
     check_choice("column", name, encoder.columns)
-    rows = sample_rows(table, _MAX_ROWS)
+    chosen = sample_rows(len(table), _MAX_ROWS)
+    rows, exposure = table.iloc[chosen], read_exposure(model, exposure, len(table))[chosen]
     grid = pd.Index(_grid(table, encoder, name) if values is None else values, name=name)
     if grid.empty:
         raise ValueError(f"column {name!r} has no values to try")
@@ -57,7 +60,7 @@ def partial_dependence(
         return torch.column_stack([forecast.mean, forecast.quantiles(quantiles)])
 
     changed = (encoded.with_cells(cells.take([value]), is_changed) for value in range(len(grid)))
-    averages = [summarise(model, one, summary).mean(axis=0) for one in changed]
+    averages = [summarise(model, one, exposure, summary).mean(axis=0) for one in changed]
     names = target.column_names(model.target_names_)
     if target.is_ordered:
         names = ["mean", *(f"q{level}" for level in quantiles)]

@@ -27,12 +27,12 @@ def shapley_values(
     n_orders: int,
     batch_size: int,
 ) -> Floats:
-    """Return the columns' parts `[n, C]`, which add up to `values - background_values.mean()`.
+    """Return the columns' parts `[n, C]`, which lead from the background's mean to `values`.
 
     Args:
         mixed_values: Gives the model's values for mixtures of the rows and the background rows.
         values: `[n]`, the model's values for the rows.
-        background_values: `[B]`, those for the background rows.
+        background_values: `[B]`, those for the background rows, by which the orders are shared out.
         n_columns: C.
         n_orders: About how many orders to try, and at least B. Every row gets the same ones, so
             that its parts do not depend on the other rows.
@@ -46,12 +46,12 @@ def shapley_values(
         block = slice(first, first + block_size)
         # The model's value for each row and walk, after each number of switches.
         path = np.empty((len(values[block]), len(starts), n_columns + 1))
-        path[..., 0], path[..., -1] = background_values[starts], values[block, None]
-        places = np.indices(path[..., 1:-1].shape).reshape(3, -1)
+        path[..., -1] = values[block, None]
+        places = np.indices(path[..., :-1].shape).reshape(3, -1)
         for start in range(0, places.shape[1], batch_size):
             row, walk, step = places[:, start : start + batch_size]
-            is_switched = ranks[walk] <= step[:, None]
-            path[row, walk, step + 1] = mixed_values(first + row, starts[walk], is_switched)
+            is_switched = ranks[walk] < step[:, None]
+            path[row, walk, step] = mixed_values(first + row, starts[walk], is_switched)
         credits = np.take_along_axis(np.diff(path), ranks[None], axis=2)
         parts[block] = np.average(credits, axis=1, weights=weights)
     return parts
