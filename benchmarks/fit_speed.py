@@ -23,6 +23,7 @@ import gmbtorch as gmb
 
 TABLES = ["concrete", "energy", "wine", "kin8nm", "power", "protein", "county", "satimage", "enb"]
 SERIES = ["ETTh1", "bike_hourly", "m4_hourly"]
+PARTS = ["Tables", "Series", "Sharing"]
 
 
 def fit_here(data, name):
@@ -73,6 +74,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="the folder of tables.py and series.py")
     parser.add_argument("--other", help="a folder that holds another version's gmbtorch")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
@@ -80,8 +82,11 @@ if __name__ == "__main__":
         sys.exit()
     ours = str(Path(__file__).parents[1])
     for title, names in [("Tables", TABLES), ("Series", SERIES)] if options.other else []:
+        if title not in options.only:
+            continue
         table = pd.DataFrame(logged(compare(options.data, n, ours, options.other)) for n in names)
         means = {name: gmean(table[name]) for name in ("speed-up", "score over other's")}
         print_table(title, [*table.to_dict("records"), {"set": "geometric mean"} | means])
-    rows = [logged(share_cores(options.data, name, ours)) for name in ("concrete", "kin8nm")]
-    print_table("Two default fits at once", rows)
+    if "Sharing" in options.only:
+        rows = [logged(share_cores(options.data, name, ours)) for name in ("concrete", "kin8nm")]
+        print_table("Two default fits at once", rows)

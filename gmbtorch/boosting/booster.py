@@ -258,7 +258,7 @@ class Booster:
             self.train.weights[rows],
         )
         predictions = OutOfFold(*(part.to(self.worker.device) for part in fold))
-        config = replace(self.config, monitor=self.target.scores[0])
+        config = replace(self.config, monitor=self.target.default_score(self.train.y))
         score = self.worker.first(validation_score(predictions, self.target, config))
         return score if math.isfinite(score) else None
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from gmbtorch.boosting.averaging import WeightAverage
 from gmbtorch.utils.modules import State, snapshot
 
-_CHECKS_PER_ROUND = 12
-_PATIENCE_CHECKS = 5
+_CHECKS_PER_ROUND = 8
+_PATIENCE_CHECKS = 3
 _HARMLESS_EXCESS = 0.01
 
 

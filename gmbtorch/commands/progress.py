@@ -23,7 +23,7 @@ class RoundPrinter(RoundWatcher):
         config, target = self.booster.config, self.booster.target
         labels = {
             "train_loss": "training loss",
-            "out_of_fold_score": f"out-of-fold {target.scores[0]}",
+            "out_of_fold_score": f"out-of-fold {target.default_score(self.booster.train.y)}",
             "validation_score": f"validation {config.monitor}",
         }
         if config.epsilon is not None:  # An automatic epsilon gives every round the same of these.

@@ -38,7 +38,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "fast": Preset(3, 0.5, False, {"n_branches": 2}),
-    "balanced": Preset(DEFAULT_ROUNDS, 1.0, True, {"n_branches": 2}),
+    "balanced": Preset(DEFAULT_ROUNDS, 0.88, True, {"n_branches": 2}),
     "best": Preset(11, 1.5, True, {"width": 192}, series_width=192),
 }
 
@@ -63,7 +63,7 @@ MEDIUM = Regularisation(0.012, 250, 0.1)
 HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
 _STEPS_PER_ROW_OF_TINY_TABLE = 4
 _FOR_SERIES = Regularisation(0.005, 900)
-_SERIES_EFFORT = 0.145  # The rows of series repeat one another, and so need fewer steps.
+_SERIES_EFFORT = 0.16  # The rows of series repeat one another, and so need fewer steps.
 _SMALL_PANEL = 50_000  # Rows. Fewer take no fewer steps.
 
 
@@ -118,12 +118,13 @@ def for_fast_large_table(
     densely in a few features also support finer waves, unless those could be fitted to noise: a
     linear model must leave little `unexplained`.
     """
-    preset = PRESETS["fast"]._replace(effort=0.55, network_args={"n_branches": 1})
+    preset = PRESETS["fast"]._replace(effort=0.42, network_args={"n_branches": 1})
+    regularisation = LIGHT._replace(learning_rate=0.02)
     if len(many_valued(x)) <= _FEW_FEATURES and unexplained() < _LITTLE_NOISE:
-        preset = preset._replace(effort=0.8)
-        options = fill_args(options, [PeriodicMLP], bandwidth=5.0, n_frequencies=48)
+        preset, regularisation = preset._replace(effort=0.85), regularisation._replace(decay=50)
+        options = fill_args(options, [PeriodicMLP], bandwidth=5.0, n_frequencies=32)
     options = for_table(fill(options, holdout=0.05), preset, x)
-    return LIGHT._replace(learning_rate=0.02).apply(options)
+    return regularisation.apply(options)
 
 
 def for_rare_outcomes(options: EstimatorOptions, n_rows: int, share: float) -> EstimatorOptions:
