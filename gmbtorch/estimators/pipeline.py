@@ -19,6 +19,7 @@ from gmbtorch.members.spec import as_specs
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.training.progress import progress_bar
 from gmbtorch.training.quiet import taking_turns
+from gmbtorch.utils.allocator import reuse_freed_memory
 from gmbtorch.utils.threads import task_threads
 
 _LARGE_LEARNER = 500_000  # Parameters.
@@ -31,6 +32,7 @@ def fit_ensemble(options: EstimatorOptions, task: Task, context: FitContext) -> 
     context = context._replace(
         hardware=for_size(context.hardware, options, len(task.train.weights))
     )
+    reuse_freed_memory()
     threads = nullcontext() if _has_large_learner(options, task) else task_threads()
     with threads, progress_bar(options.verbose, context.callbacks) as callbacks:
         return _fit(options, task, context._replace(callbacks=callbacks))

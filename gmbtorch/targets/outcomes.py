@@ -175,9 +175,9 @@ class Outcomes(Ordered):
             precision = (2 * sharpness + log_precision).clamp_max(10).exp()
             offsets = self.places.sub(location, alpha=speed) * precision
             kernel = offsets.hypot(offsets.new_full((), knee))
-            return floored_softmax(
-                linear(shape, self.shapes.T, self.log_masses).sub(kernel, alpha=knee)
-            )
+            # A strided input would be multiplied row by row, at several times the cost.
+            logits = linear(shape.contiguous(), self.shapes.T, self.log_masses)
+            return floored_softmax(logits.sub(kernel, alpha=knee))
 
     def locate(self, values: Tensor) -> Tensor:
         return self.bins.to(values.device).locate(values)
