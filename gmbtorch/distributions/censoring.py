@@ -51,10 +51,15 @@ def impute_by_pit(forecast: PredictiveDistribution, y: Tensor, is_censored: Tens
     """
     pit = draw_pit(forecast, y, torch.Generator().manual_seed(0))
     pit = (forecast.cdf(y) - forecast.point_mass(y)).where(is_censored, pit)
+    return forecast.icdf(impute_pits(pit, is_censored)).maximum(y).where(is_censored, y)
+
+
+def impute_pits(pit: Tensor, is_censored: Tensor) -> Tensor:
+    """Return the PITs `[n]`, with a draw from above its lower bound for each censored one."""
     # These are the Cox-Snell residuals, whose hazard is constant if the forecasts are right.
     residuals = -(-pit.clamp(0, _MAX_LEVEL)).log1p()
     levels = -(-torch.from_numpy(impute(residuals.numpy(), is_censored.numpy()))).expm1()
-    return forecast.icdf(levels.clamp_max(_MAX_LEVEL)).maximum(y).where(is_censored, y)
+    return levels.clamp_max(_MAX_LEVEL)
 
 
 def _tail_scale(values: Floats, known: Floats) -> float:

@@ -85,7 +85,7 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
 
         The shorter ones keep the whole model's calibration, and have no guarantees.
         """
-        kept = {k: v for k, v in self._predictor.adjustments.items() if k != "conformal_scores"}
+        kept = self._predictor.without_conformal()
         for n_members in range(1, len(self.ensemble_.votes)):
             stage = copy.copy(self)
             stage.predictor_ = Predictor(self.ensemble_.prefix(n_members), kept)

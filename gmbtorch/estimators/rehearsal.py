@@ -14,7 +14,6 @@ import numpy as np
 from torch import Tensor
 
 from gmbtorch.data.splits import Splitter
-from gmbtorch.distributions.copula import PRIOR_DATES
 from gmbtorch.estimators.config import FitConfig
 from gmbtorch.estimators.notes import Notes
 from gmbtorch.estimators.running import run_trial
@@ -25,6 +24,7 @@ from gmbtorch.utils.modules import State
 # A member's learning rate falls to zero at its last step. The rehearsal's was still high when it
 # was stopped, so it takes more steps to get as far.
 _LONGER, _MIN_SHARE = 1.5, 0.35
+_PRIOR_DATES = 150  # A fold of this many dates is half believed: they may all be calm, or all wild.
 
 
 class Rehearsal(NamedTuple):
@@ -46,7 +46,7 @@ def rehearse(
     """Train each learner once without the latest rows. More rounds reuse the first rehearsal."""
     if previous := context.previous:
         sharpness = None if task.val else previous.ensemble.sharpness
-        return Rehearsal(config, sharpness, previous.predictor.adjustments)
+        return Rehearsal(config, sharpness, previous.predictor.without_conformal())
     if not config.holdout:
         return Rehearsal(config, None, {})
     trial = replace(config, n_rounds=len(config.learners), shrinkage=0.0, monitor=None)
@@ -81,4 +81,4 @@ def _run(config: FitConfig, task: Task, context: FitContext) -> dict[str, Any]:
 def _cautious(sharpness: Sharpness, n_dates: int, loadings: Tensor) -> Sharpness:
     """Shrink the sharpness towards 1 if it rests on few dates of shocks that series share."""
     shared = float(loadings.square().sum(1).mean())
-    return np.power(sharpness, n_dates / (n_dates + shared * PRIOR_DATES)).tolist()
+    return np.power(sharpness, n_dates / (n_dates + shared * _PRIOR_DATES)).tolist()

@@ -158,8 +158,8 @@ class SeriesEstimator(BoostedEstimator):
         sample_weight: Any = None,
         censored: Any = None,
         **options: Any,
-    ) -> tuple[Self, pd.DataFrame]:
-        """Fit a copy on the rows before the last windows. Also return `df` with its marks."""
+    ) -> Self:
+        """Fit a copy on the rows before the last windows."""
         if censored is None and hasattr(self, "encoder_"):
             if self._censored_rows:
                 raise ValueError("the model was fitted with censored=, so a refit needs that too")
@@ -169,8 +169,7 @@ class SeriesEstimator(BoostedEstimator):
         earlier = rows.take(is_earlier).frame(encoder.roles)
         weights = None if sample_weight is None else earlier.pop(WEIGHT)
         flags = None if censored is None else encoder.roles.censored or earlier.pop(CENSORED)
-        model = copy.copy(self).fit(earlier, sample_weight=weights, censored=flags, **options)
-        return model, with_marks(as_table(df, "df"), None, censored)
+        return copy.copy(self).fit(earlier, sample_weight=weights, censored=flags, **options)
 
     def _fit_encoder(
         self, df: Any, sample_weight: Any = None, censored: Any = None

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from gmbtorch.data.chunks import Chunk, Chunks, Lines
 from gmbtorch.data.table.domain import TrainingDomain
+from gmbtorch.distributions.dependence import Dependence
 from gmbtorch.distributions.scaled import Scaling
 from gmbtorch.members.spec import Learners
 from gmbtorch.model.corrections import WindowCorrections
@@ -20,10 +21,10 @@ from gmbtorch.utils.devices import upload
 from gmbtorch.utils.modules import State
 from gmbtorch.utils.threads import count_threads
 
+_CONFORMAL = "conformal_scores", "conformal_cutoffs"
 _ADJUSTMENTS = {
-    "conformal_scores",
-    "step_correlation",
-    "series_loadings",
+    *_CONFORMAL,
+    *Dependence._fields,
     *WindowCorrections._fields,
     *TrainingDomain._fields,
 }
@@ -41,10 +42,9 @@ class Predictor:
     """An ensemble, with the adjustments that were fitted after its rounds.
 
     Attributes:
-        adjustments: Tensors by name. "conformal_scores" `[n]` come from `conformalize`.
-            "step_correlation" `[horizon, horizon]` and "series_loadings" `[S, k]` make the copula
-            that joins the steps and the series of sample paths. Series also have the
-            fields of their `WindowCorrections`, and tables those of their `TrainingDomain`.
+        adjustments: Tensors by name. "conformal_scores" come from `conformalize`, and so do a
+            forecaster's "conformal_cutoffs". Series have the fields of their `Dependence` and
+            their `WindowCorrections`, and tables those of their `TrainingDomain`.
     """
 
     ensemble: BoostedEnsemble
@@ -71,6 +71,10 @@ class Predictor:
         wanted = _ROWS_A_THREAD * count_threads() if self.device.type == "cpu" else _GPU_CHUNK_ROWS
         width = self.target.d + self.ensemble.learners[0].arguments["in_features"]
         return min(wanted, max(_MAX_CHUNK_CELLS // width, _ROWS_A_THREAD))
+
+    def without_conformal(self) -> State:
+        """Return the adjustments that another ensemble may take over. A guarantee is not one."""
+        return {name: value for name, value in self.adjustments.items() if name not in _CONFORMAL}
 
     def map(self, function: Callable[[Tensor], Tensor], chunks: Chunks) -> Tensor:
         """Apply `function` to the inputs on the ensemble's device, and gather it on the CPU."""

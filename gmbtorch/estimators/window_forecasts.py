@@ -1,0 +1,169 @@
+"""The forecasts of some windows of a panel: one by one, as sample paths, and added up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gmbtorch.data.series.cutoffs import TrainingCutoffs
+from gmbtorch.data.series.panel import Panel
+from gmbtorch.data.series.windows import Windowing
+from gmbtorch.distributions.censoring import impute_pits
+from gmbtorch.distributions.conformal_levels import ConformalLevels, quantiles_by_step
+from gmbtorch.distributions.copula import Copula, PathSampler
+from gmbtorch.distributions.dependence import Dependence
+from gmbtorch.distributions.scaled import SeriesDistribution
+from gmbtorch.distributions.scores import draw_pit
+from gmbtorch.distributions.totals import TotalForecasts, default_paths, forecast_totals
+from gmbtorch.model.predictor import Predictor
+
+
+class Outcomes(NamedTuple):
+    """Forecasts beside what happened. Each field is `[windows, horizon]`, or has more axes.
+
+    Attributes:
+        table: `[windows, horizon, 1 + Q]`, the mean and then the quantiles.
+        variance: The forecast's variance.
+        y: The true value, NaN where unknown. A censored one is imputed.
+        pit: The forecast's CDF at `y`, drawn from across any jump.
+    """
+
+    table: Tensor
+    variance: Tensor
+    y: Tensor
+    pit: Tensor
+
+
+@dataclass(frozen=True)
+class WindowForecasts:
+    """A fitted model's forecasts of W windows. They are computed on demand, a chunk at a time.
+
+    Attributes:
+        origins: `[W]`, the panel's slot of each window's first step.
+    """
+
+    predictor: Predictor
+    windowing: Windowing
+    cutoffs: TrainingCutoffs
+    panel: Panel
+    origins: Tensor
+
+    @property
+    def slots(self) -> Tensor:
+        """The slots `[W, horizon]` that are forecast."""
+        return self.windowing.ahead(self.origins)
+
+    @property
+    def series(self) -> Tensor:
+        """Each window's series `[W]`."""
+        return self.panel.series_at(self.origins)
+
+    def take(self, windows: Tensor) -> Self:
+        return replace(self, origins=self.origins[windows])
+
+    def __iter__(self) -> Iterator[SeriesDistribution]:
+        return self.predictor.forecasts(self.windowing.chunks(self.panel, self.origins))
+
+    def distribution(self) -> SeriesDistribution:
+        """Return all the forecasts as one distribution `[W, horizon]`."""
+        forecast = self.predictor.forecast(self.windowing.chunks(self.panel, self.origins))
+        forecast.copula = self.copula()
+        return forecast
+
+    def table(self, quantiles: Sequence[float]) -> Tensor:
+        """Return the mean and then the quantiles `[W, horizon, 1 + Q]`."""
+        levels = self._conformal.guaranteed(quantiles)
+        return torch.cat([_table(forecast, levels) for forecast in self])
+
+    def paths(self, n_paths: int, generator: torch.Generator) -> Tensor:
+        """Return sample paths `[n_paths, W, horizon]`."""
+        paths = self.copula().draw([n_paths], generator)
+        for levels, forecast in zip(paths.split(self.windowing.chunk_size, 1), self, strict=True):
+            levels.copy_(forecast.icdf(levels))
+        return paths
+
+    def outcomes(self, quantiles: Sequence[float]) -> Outcomes:
+        """Return the forecasts beside the panel's values."""
+        levels, generator = self._conformal.guaranteed(quantiles), torch.Generator().manual_seed(0)
+        y, parts = self.panel.values[self.slots], []
+        for forecast, truth in zip(self, y.split(self.windowing.chunk_size), strict=True):
+            pit = draw_pit(forecast, truth, generator).where(~truth.isnan(), torch.nan)
+            parts.append((_table(forecast, levels), forecast.variance, truth, pit))
+        outcomes = Outcomes(*map(torch.cat, zip(*parts, strict=True)))
+        if self.panel.censored is not None:
+            self._impute(outcomes, self.panel.censored[self.slots] & ~y.isnan())
+        return outcomes
+
+    def copula(self, groups: Tensor | None = None) -> Copula:
+        """Return the windows' copula. A new series moves like the others in its group `[W]`."""
+        adjustments = self.predictor.adjustments
+        # Models of format 1 know only how the steps depend on each other.
+        dependence = Dependence.between_steps(
+            adjustments["step_correlation"], len(self.cutoffs.ids)
+        )
+        if all(name in adjustments for name in Dependence._fields):
+            dependence = Dependence(*(adjustments[name] for name in Dependence._fields))
+        trained = self.cutoffs.find(self.panel)[self.series]
+        groups = torch.zeros_like(trained) if groups is None else groups
+        return dependence.copula(trained, -self.panel.ages(self.origins), groups)
+
+    def totals(
+        self,
+        groups: Tensor,
+        numbers: Tensor,
+        quantiles: Sequence[float],
+        n_paths: int | None,
+        seed: int,
+        is_counted: Tensor | None = None,
+    ) -> Iterator[TotalForecasts]:
+        """Yield the forecasts of totals in the order of their numbers, a few at a time.
+
+        Args:
+            groups: `[W]`, the number of each window's group of series.
+            numbers: `[W, horizon]`, the total that each step belongs to.
+            quantiles: The levels of the quantiles that will be asked for.
+            n_paths: How many paths to add up. None chooses by the size of the task.
+            seed: The seed of the paths.
+            is_counted: `[W, horizon]`, False for a step to leave out of its total.
+        """
+        is_counted = torch.ones_like(numbers).bool() if is_counted is None else is_counted
+        order = numbers[:, 0].argsort(stable=True)
+        windows = self.take(order)
+        copula = windows.copula(groups[order])
+        n_pairs = -(-(n_paths or default_paths(copula)) // 2)
+        sampler = PathSampler(copula, n_pairs, torch.Generator().manual_seed(seed))
+        return forecast_totals(
+            windows, sampler, numbers[order], is_counted[order], self._conformal, quantiles
+        )
+
+    @property
+    def _conformal(self) -> ConformalLevels:
+        return ConformalLevels(self.predictor.adjustments.get("conformal_scores"))
+
+    def _impute(self, outcomes: Outcomes, is_censored: Tensor) -> None:
+        """Replace the censored values and their PITs, in place, by draws from above the bounds."""
+        (windows,) = is_censored.any(1).nonzero(as_tuple=True)
+        if not len(windows):
+            return
+        y, pit, is_known = outcomes.y, outcomes.pit, ~outcomes.y.isnan()
+        chunks = windows.split(self.windowing.chunk_size)
+        for some, forecast in zip(chunks, self.take(windows), strict=True):
+            below_bound = forecast.cdf(y[some]) - forecast.point_mass(y[some])
+            pit[some] = below_bound.where(is_censored[some], pit[some])
+        pit[is_known] = impute_pits(pit[is_known], is_censored[is_known])
+        for some, forecast in zip(chunks, self.take(windows), strict=True):
+            imputed = forecast.icdf(pit[some].nan_to_num(0.5)).maximum(y[some])
+            y[some] = imputed.where(is_censored[some], y[some])
+
+
+def as_frame(table: Tensor, quantiles: Sequence[float]) -> pd.DataFrame:
+    """Name the columns of a `table` `[..., 1 + Q]` of means and quantiles."""
+    names = ["mean", *(f"q{level}" for level in quantiles)]
+    return pd.DataFrame(table.flatten(0, -2).numpy(), columns=names)
+
+
+def _table(forecast: SeriesDistribution, levels: Tensor) -> Tensor:
+    return torch.cat([forecast.mean[..., None], quantiles_by_step(forecast, levels)], dim=-1)
