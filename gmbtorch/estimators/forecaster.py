@@ -25,6 +25,7 @@ from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest, score_se
 from gmbtorch.estimators.backtest_scores import Scorer
 from gmbtorch.estimators.series import SeriesEstimator
 from gmbtorch.estimators.window_forecasts import WindowForecasts, as_frame
+from gmbtorch.model.analogues import NewForecasts
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.targets import Steps
 from gmbtorch.utils.checks import check_choice, check_integer
@@ -60,7 +61,8 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
         Args:
             history: A long frame of the series so far. It may hold series that training lacked.
             quantiles: The levels of the quantiles.
-            future: A long frame of the future covariates at the steps to forecast.
+            future: A long frame of the future covariates at the steps to forecast. A series that
+                only this frame has is a new item, and is forecast from its covariates.
         """
         _refuse_frame(quantiles, "quantiles")
         windows = self._windows(*self._prepare(history, future))
@@ -201,8 +203,10 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
         model = self._fit_before_windows(df, n_windows, **marks, **fit_options)
         return model.backtest(df, n_windows, refit=False, quantiles=quantiles, **marks)
 
-    def _windows(self, panel: Panel, origins: Tensor) -> WindowForecasts:
-        return WindowForecasts(self.predictor_, self.windowing_, self._cutoffs, panel, origins)
+    def _windows(
+        self, panel: Panel, origins: Tensor, new: NewForecasts | None = None
+    ) -> WindowForecasts:
+        return WindowForecasts(self.predictor_, self.windowing_, self._cutoffs, panel, origins, new)
 
     def _has_seen(self, panel: Panel, origins: Tensor) -> Tensor:
         """Return which windows `[n]` start among the rows of `fit`, or of `conformalize`."""

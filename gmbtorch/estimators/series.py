@@ -17,17 +17,19 @@ from gmbtorch.data.series.cutoffs import CensoredRows, TrainingCutoffs
 from gmbtorch.data.series.encoder import Absent, PanelEncoder, read_series
 from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series
 from gmbtorch.data.series.marks import CENSORED, WEIGHT, column_of, with_marks
+from gmbtorch.data.series.new_series import Traits, find_new_series, with_launches
 from gmbtorch.data.series.panel import Panel
 from gmbtorch.data.series.seasons import default_context, default_seasons
 from gmbtorch.data.series.windows import Windowing
 from gmbtorch.data.splits import before_test_windows
-from gmbtorch.data.table.inputs import as_table
+from gmbtorch.data.table.inputs import as_table, with_names_matched
 from gmbtorch.data.table.markers import refuse_marker
 from gmbtorch.distributions.binning import Bounds
 from gmbtorch.estimators.base import BoostedEstimator
 from gmbtorch.estimators.series_task import series_task
 from gmbtorch.learners import DEFAULT_SERIES_LEARNER
 from gmbtorch.members.spec import Learners
+from gmbtorch.model.analogues import NewForecasts, forecast_new_series
 from gmbtorch.utils.checks import check_integer
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.limits import MAX_HORIZON, check_limit
@@ -224,20 +226,44 @@ class SeriesEstimator(BoostedEstimator):
             )
         return panel
 
-    def _prepare(self, history: Any, future: Any) -> tuple[Panel, Tensor]:
-        """Return the panel, and the origins `[S]` at the ends of its series."""
-        panel = self._panel(history, "history")
-        roles, windowing = self.encoder_.roles, self.windowing_
-        if (empty := panel.count_known(panel.stops, -windowing.context) == 0).any():
+    def _prepare(self, history: Any, future: Any) -> tuple[Panel, Tensor, NewForecasts | None]:
+        """Return the panel, its origins `[S]`, and the forecasts of any series without a history.
+
+        The series of `history` come first, and then those that are only in `future`.
+        """
+        check_is_fitted(self)
+        encoder, windowing = self.encoder_, self.windowing_
+        rows = encoder.read(history, self.absent)
+        plans = None if future is None else encoder.read_future(future)
+        n_given = len(rows.firsts)
+        if plans is not None and len((new := find_new_series(rows, plans, encoder.roles)).times):
+            encoder.time_grid.check_kind(new.times)
+            rows = with_launches(rows, new, encoder.roles, windowing.horizon)
+        elif plans is not None and not encoder.roles.future:
+            _refuse_unread_columns(future, encoder.roles)
+        panel = encoder(rows, windowing.horizon)
+        panel.stops[n_given:] -= 1  # A new series' only row is the first to forecast.
+        panel = self._with_training_censoring(panel, "history")
+
+        is_new = panel.count_known(panel.stops, -windowing.context) == 0
+        is_excused = torch.arange(len(is_new), device="cpu") >= n_given
+        if panel.censored is not None and not is_new.all():
+            is_excused |= panel.censored[panel.stops - 1]  # It has been out of stock all along.
+        if (is_empty := is_new & ~is_excused).any():
             raise ValueError(
-                f"{name_series(panel.ids, int(empty.nonzero()[0]))} has no known "
-                f"{roles.target!r} in its last {windowing.context} steps"
+                f"{name_series(panel.ids, int(is_empty.nonzero()[0]))} has no known "
+                f"{encoder.roles.target!r} in its last {windowing.context} steps"
             )
-        if roles.future:
-            self.encoder_.add_future(panel, windowing.ahead(panel.stops).flatten(), future)
-        elif future is not None:
-            raise ValueError("future is given, but the model has no future_covariates")
-        return panel, panel.stops
+        if encoder.roles.future:
+            encoder.add_future(panel, windowing.ahead(panel.stops).flatten(), plans)
+        if not is_new.any():
+            return panel, panel.stops, None
+        traits = Traits.of(rows, encoder.static)
+        return (
+            panel,
+            panel.stops,
+            forecast_new_series(self.predictor_, windowing, panel, traits, is_new),
+        )
 
     def _index(self, panel: Panel, slots: Tensor) -> pd.Index:
         """Return the id, if the series have one, and the time of each slot."""
@@ -260,6 +286,13 @@ class SeriesEstimator(BoostedEstimator):
         self._cutoffs = TrainingCutoffs(ids, times)
         keys = tensors.get("censored_rows")
         self._censored_rows = None if keys is None else CensoredRows(keys.clone())
+
+
+def _refuse_unread_columns(future: Any, roles: ColumnRoles) -> None:
+    """Raise if a `future` that adds no series seems meant to give covariates."""
+    columns = with_names_matched(as_table(future, "future"), roles.names).columns
+    if unread := [name for name in columns if name not in {*roles.names, roles.time}]:
+        raise ValueError(f"future is given with {unread}, but the model has no future_covariates")
 
 
 def _column_names(names: str | Sequence[str] | None) -> list[str]:

@@ -15,9 +15,11 @@ from gmbtorch.distributions.censoring import impute_pits
 from gmbtorch.distributions.conformal_levels import ConformalLevels, quantiles_by_step
 from gmbtorch.distributions.copula import Copula, PathSampler
 from gmbtorch.distributions.dependence import Dependence
+from gmbtorch.distributions.mixture import MergedDistribution
 from gmbtorch.distributions.scaled import SeriesDistribution
 from gmbtorch.distributions.scores import draw_pit
 from gmbtorch.distributions.totals import TotalForecasts, default_paths, forecast_totals
+from gmbtorch.model.analogues import NewForecasts
 from gmbtorch.model.predictor import Predictor
 
 
@@ -43,6 +45,7 @@ class WindowForecasts:
 
     Attributes:
         origins: `[W]`, the panel's slot of each window's first step.
+        new: The forecasts of any series that have no history.
     """
 
     predictor: Predictor
@@ -50,6 +53,7 @@ class WindowForecasts:
     cutoffs: TrainingCutoffs
     panel: Panel
     origins: Tensor
+    new: NewForecasts | None = None
 
     @property
     def slots(self) -> Tensor:
@@ -65,11 +69,11 @@ class WindowForecasts:
         return replace(self, origins=self.origins[windows])
 
     def __iter__(self) -> Iterator[SeriesDistribution]:
-        return self.predictor.forecasts(self.windowing.chunks(self.panel, self.origins))
+        return map(self._forecast, self.origins.split(self.windowing.chunk_size))
 
     def distribution(self) -> SeriesDistribution:
         """Return all the forecasts as one distribution `[W, horizon]`."""
-        forecast = self.predictor.forecast(self.windowing.chunks(self.panel, self.origins))
+        forecast = self._forecast(self.origins)
         forecast.copula = self.copula()
         return forecast
 
@@ -108,7 +112,8 @@ class WindowForecasts:
             dependence = Dependence(*(adjustments[name] for name in Dependence._fields))
         trained = self.cutoffs.find(self.panel)[self.series]
         groups = torch.zeros_like(trained) if groups is None else groups
-        return dependence.copula(trained, -self.panel.ages(self.origins), groups)
+        copula = dependence.copula(trained, -self.panel.ages(self.origins), groups)
+        return self.new.with_size_errors(copula, self.series) if self.new else copula
 
     def totals(
         self,
@@ -142,6 +147,15 @@ class WindowForecasts:
     @property
     def _conformal(self) -> ConformalLevels:
         return ConformalLevels(self.predictor.adjustments.get("conformal_scores"))
+
+    def _forecast(self, origins: Tensor) -> SeriesDistribution:
+        series = self.panel.series_at(origins)
+        if self.new is None or not (is_new := self.new.positions[series] >= 0).any():
+            return self.predictor.forecast(self.windowing.chunks(self.panel, origins))
+        new = self.new.distribution[self.new.positions[series[is_new]]]
+        if is_new.all():
+            return new
+        return MergedDistribution(self._forecast(origins[~is_new]), new, is_new)
 
     def _impute(self, outcomes: Outcomes, is_censored: Tensor) -> None:
         """Replace the censored values and their PITs, in place, by draws from above the bounds."""

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gmbtorch.data.table.inputs import as_table, with_names_matched
 from gmbtorch.data.table.levels import find_levels
 from gmbtorch.estimators.backtest import Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
@@ -32,7 +34,7 @@ def fan_chart(
         model: A fitted forecaster.
         history: The series so far, as in `predict`.
         future: The future covariates, as in `predict`.
-        ids: The series to draw; by default the first four.
+        ids: The series to draw, which may be new ones of `future`; by default the first four.
         n_past: How many past rows to draw; by default three horizons.
         truth: A frame like `history`, whose values within the horizon are drawn too.
     """
@@ -41,23 +43,24 @@ def fan_chart(
     known = past[:0]
     if truth is not None:
         known = model.encoder_.read(truth, model.absent, "truth").frame(roles)
+    levels = [0.5, *(level for ends in _INTERVALS.values() for level in ends)]
     if roles.id not in past.columns:
-        shown = {"": (past, known)}
+        shown = {"": [past, known, model.predict(past, levels, future)]}
     else:
         ids = past[roles.id].unique()[:_MAX_SERIES].tolist() if ids is None else ids
-        names = past[roles.id].drop_duplicates().tolist()
+        forecasts = _forecast_some(model, past, future, ids, levels)
+        names = forecasts[roles.id].drop_duplicates().tolist()
         wanted = find_levels(pd.Series(ids), names)
         if (wanted < 0).any():
             raise ValueError(f"history has no series {ids[int(wanted.argmin())]!r}")
-        of_past, of_known = (find_levels(frame[roles.id], names) for frame in (past, known))
-        shown = {str(names[k]): (past[of_past == k], known[of_known == k]) for k in wanted}
+        frames = [(rows, find_levels(rows[roles.id], names)) for rows in (past, known, forecasts)]
+        shown = {str(names[k]): [rows[series == k] for rows, series in frames] for k in wanted}
 
     figure, all_axes = panels(len(shown), 1, height=0.6 + 2.2 * len(shown))
-    levels = [0.5, *(level for ends in _INTERVALS.values() for level in ends)]
-    for axes, (name, (rows, later)) in zip(all_axes, shown.items(), strict=True):
+    for axes, (name, (rows, later, forecast)) in zip(all_axes, shown.items(), strict=True):
         recent = rows.tail(n_past or max(3 * model.horizon, 24))
         axes.plot(recent[roles.time], recent[roles.target], color=TRUTH, lw=1.2, label="history")
-        forecast = model.predict(rows, levels, future).set_index(roles.time)
+        forecast = forecast.set_index(roles.time)
         _draw_fan(axes, forecast)
         if truth is not None:
             later = later[later[roles.time].isin(forecast.index)]
@@ -71,6 +74,25 @@ def fan_chart(
 def backtest_calibration(backtest: Backtest) -> Figure:
     """Plot the share of the true values that lie below each predicted quantile."""
     return quantile_calibration(backtest.outcomes)
+
+
+def _forecast_some(
+    model: GeoMedForecaster,
+    past: pd.DataFrame,
+    future: Any,
+    ids: Sequence[Any],
+    levels: list[float],
+) -> pd.DataFrame:
+    """Forecast just these series, unless one is new, and so needs all the others."""
+    column = model.encoder_.roles.id
+    names = past[column].drop_duplicates().tolist()
+    if ((wanted := find_levels(pd.Series(ids), names)) >= 0).all():
+        past = past[np.isin(find_levels(past[column], names), wanted)]
+        if future is not None:
+            future = with_names_matched(as_table(future, "future"), [column])
+        if future is not None and column in future.columns:
+            future = future[np.isin(find_levels(future[column], names), wanted)]
+    return model.predict(past, levels, future)
 
 
 def _draw_fan(axes: Axes, forecast: pd.DataFrame) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gmbtorch.data.series import gaps
-from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, name_series, tidy
+from gmbtorch.data.series.frames import ColumnRoles, SortedFrame, static_table, tidy
 from gmbtorch.data.series.holiday_calendar import HolidayCalendar
 from gmbtorch.data.series.marks import CENSORED, WEIGHT, with_marks
 from gmbtorch.data.series.panel import Panel
@@ -19,7 +19,7 @@ from gmbtorch.data.series.placing import place_rows, refuse_too_many_slots, with
 from gmbtorch.data.series.time_grid import TimeGrid
 from gmbtorch.data.table.features import NumberEncoder, TableEncoder
 from gmbtorch.data.table.inputs import as_table, with_names_matched
-from gmbtorch.data.table.levels import factorize_levels, find_levels
+from gmbtorch.data.table.levels import find_levels
 from gmbtorch.data.table.markers import mask_markers
 from gmbtorch.utils.checks import check_choice
 
@@ -107,7 +107,7 @@ class PanelEncoder:
             spread(self.roles.read_target(rows.table), np.nan),
             torch.from_numpy(starts),
             torch.from_numpy(starts + lengths),
-            torch.from_numpy(self.static(self._static_table(rows))),
+            torch.from_numpy(self.static(static_table(rows, self.roles.static))),
             spread(self.past(rows.table), 0),
             spread(self.future(rows.table), 0),
             torch.from_numpy(self.time_grid.calendar(grid, zone)),
@@ -128,14 +128,16 @@ class PanelEncoder:
             panel.future = torch.cat([panel.future, holidays], dim=1)
         return panel
 
-    def add_future(self, panel: Panel, slots: Tensor, future: Any) -> None:
-        """Fill in the future covariates of the panel's `slots` `[n]`, from the frame `future`."""
-        names, freq = self.roles.future, self.time_grid.freq
-        rows = None if future is None else _tidy(future, self.roles, names, freq, "future")
-        found = np.full(len(slots), -1)
+    def read_future(self, future: Any) -> SortedFrame:
+        """Return the frame's future covariates, and any static ones, sorted and checked."""
+        table = with_names_matched(as_table(future, "future"), self.roles.names)
+        names = self.roles.future + [name for name in self.roles.static if name in table.columns]
+        return tidy(table, self.roles, names, "future", self.time_grid.freq)
+
+    def add_future(self, panel: Panel, slots: Tensor, rows: SortedFrame | None) -> None:
+        """Fill in the future covariates of the panel's `slots` `[n]`, from `future`'s `rows`."""
+        names, found = self.roles.future, np.full(len(slots), -1)
         if rows is not None:
-            if (rows.ids is None) != (panel.ids is None):
-                raise ValueError(f"only one of history and future has {self.roles.id!r}")
             series = rows.series
             if rows.ids is not None and panel.ids is not None:
                 series = find_levels(rows.ids, panel.ids)[series]
@@ -182,35 +184,13 @@ class PanelEncoder:
         holidays = HolidayCalendar(**config["holidays"]) if "holidays" in config else None
         return cls(roles, time_grid, static, past, future, holidays)
 
-    def _static_table(self, rows: SortedFrame) -> pd.DataFrame:
-        if not self.roles.static:
-            return pd.DataFrame(index=range(len(rows.firsts)))
-        columns = {}
-        for name in self.roles.static:
-            codes, levels = factorize_levels(rows.table[name])
-            own = np.maximum.reduceat(codes, rows.firsts)  # A missing value is -1.
-            if (changes := (codes >= 0) & (codes != own[rows.series])).any():
-                raise ValueError(
-                    f"static covariate {name!r} changes within "
-                    f"{name_series(rows.ids, rows.series[changes.argmax()])}: make it a past or "
-                    "future one"
-                )
-            columns[name] = pd.Series(levels).reindex(own).reset_index(drop=True)
-        return pd.DataFrame(columns)
-
 
 def read_series(frame: Any, roles: ColumnRoles, freq: str | int | None, what: str) -> SortedFrame:
     """Return a user's long frame, sorted by series and time. Errors call it `what`."""
-    table = as_table(frame, what)
+    table = with_names_matched(as_table(frame, what), roles.names)
     if roles.censored:
         table = with_marks(table, None, roles.censored)
     marks = [name for name in (WEIGHT, CENSORED) if name in table.columns]
-    rows = _tidy(table, roles, list(dict.fromkeys(roles.values + marks)), freq, what)
+    rows = tidy(table, roles, roles.values + marks, what, freq)
     gaps.refuse_stray_time(rows)  # Before a time grid is made that would have to reach it.
     return rows
-
-
-def _tidy(
-    frame: Any, roles: ColumnRoles, columns: list[str], freq: str | int | None, what: str
-) -> SortedFrame:
-    return tidy(with_names_matched(as_table(frame, what), roles.names), roles, columns, what, freq)

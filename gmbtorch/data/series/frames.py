@@ -129,6 +129,22 @@ def name_series(ids: pd.Index | None, series: Any) -> str:
     return "the series" if ids is None else f"series {str(ids[series])!r}"
 
 
+def static_table(rows: SortedFrame, names: list[str]) -> pd.DataFrame:
+    """Return the value of each of these static covariates, with a row for each series."""
+    columns = {}
+    for name in names:
+        codes, levels = factorize_levels(rows.table[name])
+        own = np.maximum.reduceat(codes, rows.firsts)  # A missing value is -1.
+        if (changes := (codes >= 0) & (codes != own[rows.series])).any():
+            raise ValueError(
+                f"static covariate {name!r} changes within "
+                f"{name_series(rows.ids, rows.series[changes.argmax()])}: make it a past or "
+                "future one"
+            )
+        columns[name] = pd.Series(levels).reindex(own).reset_index(drop=True)
+    return pd.DataFrame(columns, index=range(len(rows.firsts)))
+
+
 def as_instants(times: pd.Index) -> NDArray[np.int64]:
     """Return the times as integers. Timestamps become microseconds since 1970."""
     return (

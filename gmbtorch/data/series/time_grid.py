@@ -141,6 +141,12 @@ class TimeGrid:
             whole = sorted({*(days if len(days) == 1 else ()), int(by_day.sum())})
         return [n for n in whole if 1 < n <= _LONGEST_SEASON]
 
+    def check_kind(self, times: pd.Index) -> None:
+        """Raise unless the times are of the grid's kind: integers, or with a zone, or without."""
+        found = _kind(isinstance(times, pd.DatetimeIndex), getattr(times, "tz", None))
+        if found != (expected := _kind(isinstance(self.freq, str), self.zone)):
+            raise ValueError(f"the model was fitted on {expected}, but these are {found}")
+
     def grid(self, times: pd.Index, ahead: int = 0) -> pd.Index:
         """Return every step from the earliest of `times` to at least `ahead` steps past the latest.
 
@@ -273,9 +279,7 @@ class TimeGrid:
         The result is in local time if `wall` is set, and otherwise in UTC. Times of a different
         kind than the grid was fitted on raise an error.
         """
-        found = _kind(isinstance(times, pd.DatetimeIndex), getattr(times, "tz", None))
-        if found != (expected := _kind(isinstance(self.freq, str), self.zone)):
-            raise ValueError(f"the model was fitted on {expected}, but these are {found}")
+        self.check_kind(times)
         if not isinstance(times, pd.DatetimeIndex) or times.tz is None:
             return times
         return times.tz_convert((self.zone or times.tz) if self.wall else "UTC").tz_localize(None)

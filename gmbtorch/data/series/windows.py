@@ -99,10 +99,15 @@ class Windowing:
         """How many windows to forecast at a time, so that memory stays bounded."""
         return min(_MAX_CHUNK_WINDOWS, _CHUNK_ROWS // self.horizon)
 
-    def chunks(self, panel: Panel, origins: Tensor) -> Iterator[Chunk]:
+    def chunks(self, panel: Panel, origins: Tensor, plans: Tensor | None = None) -> Iterator[Chunk]:
         """Yield the `inputs` of the windows at these `origins`, a chunk at a time."""
-        for part in origins.split(self.chunk_size):
-            yield Chunk(*self.inputs(panel, part, self.past(panel, part)))
+        for start in range(0, len(origins), self.chunk_size):
+            part = slice(start, start + self.chunk_size)
+            past, own_plans = (
+                self.past(panel, origins[part]),
+                None if plans is None else plans[part],
+            )
+            yield Chunk(*self.inputs(panel, origins[part], past, plans=own_plans))
 
     def past(self, panel: Panel, origins: Tensor) -> Tensor:
         """Return the values `[batch, context]` before each origin. Unknown ones are NaN."""
@@ -136,12 +141,18 @@ class Windowing:
         return origins[:, None] + torch.arange(self.horizon, device=origins.device)
 
     def inputs(
-        self, panel: Panel, origins: Tensor, past: Tensor, lengths: Tensor | None = None
+        self,
+        panel: Panel,
+        origins: Tensor,
+        past: Tensor,
+        lengths: Tensor | None = None,
+        plans: Tensor | None = None,
     ) -> tuple[Tensor, Scaling]:
         """Return a learner's inputs `[batch, context + horizon, channels]`, and their scaling.
 
         The channels are listed in docs/series.md. With `lengths` `[batch]`, each window is as if
-        its series had begun at most that many steps before the origin.
+        its series had begun at most that many steps before the origin. `plans`
+        `[batch, horizon, features]` take the place of the future covariates in the horizon.
         """
         series = panel.series_at(origins)
         starts = panel.starts[series]
@@ -151,6 +162,8 @@ class Windowing:
         limits, past = self.support.limits(past), past.where(inside[:, : self.context], torch.nan)
 
         future, latest_size = panel.future[slots], panel.latest_size(origins)[:, None]
+        if plans is not None:
+            future[:, self.context :] = plans
         is_censored = panel.censored_at(slots[:, : self.context])
         plain = self._plain(past, future[:, : self.context], is_censored, limits.whole)
         own, anchor, scale = self._standardise(plain, latest_size)
