@@ -24,6 +24,7 @@ from gmbtorch.utils.limits import MAX_CLASSES, check_limit
 
 _CHUNK_ROWS = 8192
 _MIN_SHARE = 1e-4  # Keeps the log of an empty share finite.
+_MAX_LOGIT_GAP = 20
 
 
 class _Softmax(Target):
@@ -37,7 +38,7 @@ class _Softmax(Target):
         self.d = self.out_features = int(n_classes)
 
     def forward(self, raw: Tensor) -> Tensor:
-        return floored_softmax(raw)
+        return floored_softmax(_within_reach(raw))
 
     def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
         """Apply temperature scaling. `sharpness` is the inverse temperature."""
@@ -94,7 +95,7 @@ class Distributions(_Softmax):
         return cls(values.shape[-1], (values.mean(0) + _MIN_SHARE).tolist())
 
     def forward(self, raw: Tensor) -> Tensor:
-        return floored_softmax(raw + self.log_typical)
+        return floored_softmax(_within_reach(raw + self.log_typical))
 
     def sharpen(self, points: Tensor, sharpness: float | Tensor) -> Tensor:
         return self(sharpness * (points.log() - self.log_typical))
@@ -180,3 +181,16 @@ class Labels(_Softmax):
             raise ValueError(f"y must hold one label a row, got shape {list(y.shape)}")
         unknown = (y != y.long()) | (y < 0) | (y >= self.out_features)
         refuse_rows(unknown, y, f"labels must be integers from 0 to {self.out_features - 1}")
+
+
+def _within_reach(logits: Tensor) -> Tensor:
+    """In training, lift the logits `[..., d]` that lie far below the largest, keeping gradients.
+
+    A probability under the floor has no gradient, so a learner that was once sure of the wrong
+    class would never recover.
+    """
+    if not logits.requires_grad:
+        return logits
+    fixed = logits.detach().float()
+    lift = (fixed.amax(-1, keepdim=True) - _MAX_LOGIT_GAP - fixed).clamp_min(0)
+    return logits + lift.nan_to_num(posinf=0)  # A class that the learner has masked stays so.

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from gmbtorch.boosting.descent import Descent, stacked_loss
 from gmbtorch.boosting.optimiser import default_optimiser
+from gmbtorch.boosting.options import Auto
+from gmbtorch.boosting.rates import default_rate
 from gmbtorch.boosting.threaded import Training, train_in_threads
 from gmbtorch.data.batches import Batch
 from gmbtorch.learners import DEFAULT_LEARNER
@@ -28,7 +30,8 @@ class BoostingModule(LightningModule):
         learner: A module class that takes `in_features` and `out_features`, the name of a built-in
             learner, or a list of these for the rounds to take in turn.
         target: The kind of `y`, from `gmbtorch.targets`.
-        learning_rate: The peak rate. A warm start uses a third of it.
+        learning_rate: The peak rate. A warm start uses a third of it. "auto" is 0.012, or less for
+            a head on the large features of a frozen network.
         weight_decay: As in AdamW. It applies to matrices, but not to gains or biases.
 
     Attributes:
@@ -42,13 +45,14 @@ class BoostingModule(LightningModule):
         learner: Learners | Sequence[LearnerSpec] = DEFAULT_LEARNER,
         *,
         target: Target,
-        learning_rate: float = 0.012,
+        learning_rate: float | Auto = "auto",
         weight_decay: float = 0.2,
     ) -> None:
         super().__init__()
         if not isinstance(target, Target):
             raise TypeError(f"target must be one of gmbtorch.targets, got {target!r}")
-        check_number("learning_rate", learning_rate, above=0)
+        if learning_rate != "auto":
+            check_number("learning_rate", learning_rate, above=0)
         check_number("weight_decay", weight_decay, least=0)
         self.learner_specs, self.target = as_specs(learner), target
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
@@ -71,13 +75,15 @@ class BoostingModule(LightningModule):
         """Hold an untrained learner until the first round, for Lightning to wrap and summarise."""
         example = self.data.train.example
         specs = [spec.sized(example, self.target.out_features) for spec in self.learner_specs]
+        if self.learning_rate == "auto":
+            self.learning_rate = default_rate(self.learner_specs, example, self.target.out_features)
         self._block = ()
         self._hold([Member.create(spec, example) for spec in specs])
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Make the optimiser. This is called again for each epoch, so schedule by step."""
         is_warm = any(descent.spec.is_warm for descent in self._block)
-        rates, steps = (self.learning_rate, self.weight_decay), self.data.steps_per_round
+        rates, steps = (float(self.learning_rate), self.weight_decay), self.data.steps_per_round
         optimizer, schedule = default_optimiser(self.learner, *rates, steps, is_warm, self._stacks)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -120,5 +126,5 @@ class ThreadedModule(BoostingModule):
     def start_block(self, block: Sequence[Descent]) -> None:
         super().start_block(block)
         if self.device.type == "cpu":
-            settings = self.data.batch_size, self.learning_rate, self.weight_decay
+            settings = self.data.batch_size, float(self.learning_rate), self.weight_decay
             train_in_threads([Training(descent, *settings) for descent in block])
