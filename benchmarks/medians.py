@@ -23,7 +23,7 @@ SHAPES = [
     (1, 5, 128),
     (1, 16, 64),
 ]
-STALLED_STEPS = 100  # Beyond this, a few slow rows keep the naive code iterating on all of them.
+STALLED_STEPS = 50  # Beyond this, a few slow rows keep the naive code iterating on all of them.
 PEER_ROWS = 50  # The packages solve one row at a time, so their times scale from these.
 
 

@@ -121,7 +121,7 @@ def for_fast_large_table(
     preset = PRESETS["fast"]._replace(effort=0.42, network_args={"n_branches": 1})
     regularisation = LIGHT._replace(learning_rate=0.02)
     if len(many_valued(x)) <= _FEW_FEATURES and unexplained() < _LITTLE_NOISE:
-        preset, regularisation = preset._replace(effort=0.85), regularisation._replace(decay=50)
+        preset, regularisation = preset._replace(effort=0.72), regularisation._replace(decay=50)
         options = fill_args(options, [PeriodicMLP], bandwidth=5.0, n_frequencies=32)
     options = for_table(fill(options, holdout=0.05), preset, x)
     return regularisation.apply(options)

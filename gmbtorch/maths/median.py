@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from gmbtorch.maths.geometry import get_geometry
+from gmbtorch.utils.allocator import reuse_freed_memory
 from gmbtorch.utils.threads import map_on
 
 # A CPU is fastest when a chunk's temporaries fit in cache, and a GPU when it launches few kernels.
 _CPU_CHUNK_ELEMENTS = 2**20
 _GPU_CHUNK_ELEMENTS = 2**26
-_LARGEST_HEAP_BLOCK = 31 * 2**20  # Bytes, just under the cap on glibc's mmap threshold.
 
 Weights = Tensor | Sequence[float] | None
 
@@ -72,9 +72,7 @@ def geometric_median(
     # Iterative solvers get larger chunks, since they make more calls and smaller temporaries.
     chunk_rows = max(1, budget * (2 if solver.residual else 1) // (members * d))
     if points.is_cpu and len(points) > chunk_rows:
-        # Allocating and freeing one large block makes glibc reuse each chunk's memory for the next.
-        # Otherwise half the time goes on page faults.
-        points.new_empty(_LARGEST_HEAP_BLOCK, dtype=torch.uint8)
+        reuse_freed_memory()  # Otherwise half the time goes on page faults.
     working_dtype = torch.promote_types(points.dtype, torch.float32)
 
     def solve(start: int) -> None:
