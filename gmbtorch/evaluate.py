@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from jsonargparse import Namespace
 
-from gmbtorch.commands.console import brief_errors, console, print_scores
+from gmbtorch.commands.console import brief_errors, console, print_results, print_scores
 from gmbtorch.commands.jobs import default_test_windows
 from gmbtorch.commands.marks import MARKS, read_exposure, read_flags, read_weights
+from gmbtorch.commands.recipe import add_backtest_options
 from gmbtorch.commands.saved import model_parser, output_paths, parse_with_model, read_for
-from gmbtorch.commands.tables import require_columns
+from gmbtorch.commands.tables import require_columns, write_table
+from gmbtorch.data.table.names import match_names
 from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest
 from gmbtorch.estimators.forecaster import GeoMedForecaster
 from gmbtorch.estimators.table import GeoMedEstimator
@@ -29,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = model_parser("evaluate", __doc__)
     windows = f"For series: the last horizons to score, if unseen. {_TEST_WINDOWS} by default."
     parser.add_argument("--n_windows", type=int, help=windows)
+    add_backtest_options(parser)
+    parser.add_argument("--by_series", type=str, help="A CSV file to write each series' scores to.")
     parser.add_argument("--weight", type=str, help="The column of weights; by default training's.")
     parser.add_argument(
         "--censored", type=str, help="For tables: the column of flags; by default training's."
@@ -36,32 +41,28 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--json", type=str, help="A file to write the scores to.")
     parser.add_argument("--report", type=str, help="An HTML file to write a report to.")
     options, model = parse_with_model(
-        parser, argv, series_only=["n_windows"], table_only=["censored", "weight"]
+        parser, argv, ["n_windows", "quantiles", "by", "by_series"], table_only=["censored"]
     )
-    json_file, report_file = output_paths(options, "json", "report")
-
-    from gmbtorch.evaluation import assessment, report  # Slow imports, which --help can skip.
+    json_file, report_file, series_file = output_paths(options, "json", "report", "by_series")
 
     document: dict[str, Any] = {}
     if isinstance(model, GeoMedForecaster):
-        (table,) = read_for(model, options.data, options)
-        backtest, n_windows = _backtest(model, table, options)
-        backtest = backtest.up_to(options.horizon or model.horizon)
-        results = assessment.assess_series(backtest, table, n_windows)
-        print_scores("By step", assessment.model_by_step(backtest))
+        results, backtest = _assess_series(model, options, series_file)
         document["by_step"] = {name: _plain(backtest.by_step[name]) for name in results.scores}
     else:
         results = _assess_table(model, options)
-    print_scores(f"{results.n_rows:,} rows", results.scores)
-    console.print(str(results.verdict))
+    print_results(f"{results.n_rows:,} rows", results)
 
     if json_file:
         document = {"rows": results.n_rows, "scores": _plain(results.scores), **document}
+        document |= {name.replace(" ", "_"): _plain(t) for name, t in results.details.items()}
         document["verdict"] = results.verdict._asdict()
         with atomic_write(json_file) as scratch:
             scratch.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     if report_file:
-        report.write_report(report_file, Path(options.data).name, model, results)
+        from gmbtorch.evaluation.report import write_report
+
+        write_report(report_file, Path(options.data).name, model, results)
 
 
 def _assess_table(model: GeoMedEstimator, options: Namespace) -> "Assessment":
@@ -83,18 +84,35 @@ def _assess_table(model: GeoMedEstimator, options: Namespace) -> "Assessment":
     )
 
 
+def _assess_series(
+    model: GeoMedForecaster, options: Namespace, series_file: Path | None
+) -> tuple["Assessment", Backtest]:
+    from gmbtorch.evaluation.series_assessment import assess_series, main_scores, model_scores
+
+    (table,) = read_for(model, options.data, options)
+    require_columns(table, match_names(options.by or [], table.columns.tolist()), options.data)
+    backtest, n_windows = _backtest(model, table, options)
+    backtest = backtest.up_to(options.horizon or model.horizon)
+    print_scores("By step", main_scores(backtest.by_step))
+    if series_file:
+        write_table(model_scores(backtest.by_series).reset_index(), series_file)
+    return assess_series(backtest, table, n_windows, options.by), backtest
+
+
 def _backtest(
     model: GeoMedForecaster, table: pd.DataFrame, options: Namespace
 ) -> tuple[Backtest, int]:
     """Score the last windows that training never saw; without any, train a copy to score."""
+    weights = read_weights(table, options.weight, options.data) if options.weight else None
+    backtest = partial(model.backtest, table, quantiles=options.quantiles, sample_weight=weights)
     n_windows = _TEST_WINDOWS if options.n_windows is None else options.n_windows
     try:
-        return model.backtest(table, n_windows, refit=False), n_windows
+        return backtest(n_windows, refit=False), n_windows
     except AllWindowsSeenError:
         n_windows = options.n_windows or default_test_windows(table, model, _TEST_SHARE) or 1
     console.print(f"The model has seen all these rows. Training a copy without {n_windows} windows")
     model.set_params(accelerator=options.accelerator, devices=1, num_nodes=1)
-    return model.backtest(table, n_windows, refit=True), n_windows
+    return backtest(n_windows, refit=True), n_windows
 
 
 def _plain(scores: pd.DataFrame | pd.Series) -> Any:

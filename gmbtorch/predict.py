@@ -41,13 +41,31 @@ def main(argv: Sequence[str] | None = None) -> None:
         metavar="WHAT",
         help="For tables: add each column's part in the mean, or in this quantile or class.",
     )
-    parser.add_argument("--future", type=str, help="For series: a file of future covariates.")
+    parser.add_argument(
+        "--future", type=str, help="For series: a file of future covariates, and of any new series."
+    )
+    parser.add_argument(
+        "--by",
+        type=str,
+        nargs="*",
+        metavar="COLUMN",
+        help="For series: write the totals by these columns, or with none the total of everything.",
+    )
+    parser.add_argument(
+        "--over_horizon", action="store_true", help="For series: add up the steps of the horizon."
+    )
+    parser.add_argument(
+        "--conformalize",
+        action="store_true",
+        help="For series: first correct the quantiles, on the history that came after training.",
+    )
     parser.add_argument(
         "--plot",
         type=str,
         help="A PNG, SVG or PDF file, for the first series or the first row's explanation.",
     )
-    options, model = parse_with_model(parser, argv, series_only=["future"], table_only=["explain"])
+    series_only = ["future", "by", "over_horizon", "conformalize"]
+    options, model = parse_with_model(parser, argv, series_only, table_only=["explain"])
     out, plot = output_paths(options, "out", "plot")
     if out is None:
         raise ValueError("--out must name a file")
@@ -119,15 +137,29 @@ def _forecast_series(
 ) -> pd.DataFrame:
     if set(options.keep) - {model.id_column, model.encoder_.roles.time}:
         raise ValueError("--keep is for tables: forecasts of series have their id and time")
+    n_steps = options.horizon or model.horizon
+    if options.over_horizon and n_steps < model.horizon:
+        raise ValueError(f"--over_horizon adds up all {model.horizon} steps: leave out --horizon")
     (history,) = read_for(model, options.data, options)
     (future,) = read_for(model, options.future, options) if options.future else [None]
-    forecasts = model.predict(history, options.quantiles, future)
+    if options.conformalize:
+        model.conformalize(history)
+    by = [model.id_column] if model.id_column in history.columns else []
+    if options.by is None and not options.over_horizon:
+        forecasts = model.predict(history, options.quantiles, future)
+    else:
+        by = by if options.by is None else options.by
+        forecasts = model.predict_totals(
+            history, by, options.quantiles, future, over_horizon=options.over_horizon
+        )
     if plot:
         from gmbtorch.plots import fan_chart  # A slow import.
 
         with atomic_write(plot) as scratch:
             fan_chart(model, history, future).savefig(scratch)
-    return forecasts[forecasts.index % model.horizon < (options.horizon or model.horizon)]
+    if n_steps == model.horizon:  # The totals of series that end unevenly have more times.
+        return forecasts
+    return forecasts.groupby(by, dropna=False).head(n_steps) if by else forecasts.head(n_steps)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any
 from jsonargparse import Namespace
 
 from gmbtorch.commands.classes import instantiate
-from gmbtorch.commands.console import brief_errors, console, print_scores
+from gmbtorch.commands.console import brief_errors, console, print_results
 from gmbtorch.commands.jobs import SeriesJob, TableJob
 from gmbtorch.commands.marks import MARKS
 from gmbtorch.commands.read_options import ReadOptions
@@ -109,8 +109,7 @@ def _write_scores(job: Job, folder: Path, name: str) -> None:
         console.print(f"No scores: {results}")
     else:
         write_table(results.scores.reset_index(names="score"), folder / "scores.csv")
-        print_scores(f"{results.n_rows:,} held-out rows", results.scores)
-        console.print(str(results.verdict))
+        print_results(f"{results.n_rows:,} held-out rows", results)
     write_report(folder / "report.html", name, job.model, results)
 
 

@@ -6,4 +6,5 @@ time_column: day
 target: [sales]
 static_covariates: [format]
 future_covariates: [promotion]
+by: [format]
 out: runs/demand

@@ -6,7 +6,7 @@ import warnings
 from argparse import ArgumentError
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
@@ -21,9 +21,13 @@ from gmbtorch.data.table.columns import UnreadableValueError
 from gmbtorch.data.table.markers import SuspectMarkerError
 from gmbtorch.utils.wording import readable_scores
 
+if TYPE_CHECKING:  # It is slow to import, and --help needs none of it.
+    from gmbtorch.evaluation.assessment import Assessment
+
 # Column names and paths are the user's text, not markup.
 console = Console(markup=False, highlight=False, emoji=False)
 
+_MAX_COLUMNS = 6  # More would not fit in a terminal, so such a table is turned on its side.
 _OR_NO_PARSING = "; or, in training, name the column in --categorical or --drop"
 _READ_HINTS = {
     "a number": "Set --read.decimal, --read.thousands or --read.missing, or --read.skip if that is "
@@ -54,10 +58,20 @@ def new_parser(command: str, description: str | None) -> ArgumentParser:
 
 
 def print_scores(title: str, scores: pd.DataFrame) -> None:
-    table = Table(str(scores.index.name or "score"), *scores.columns, title=title)
-    for name, row in readable_scores(scores).iterrows():
+    cells, corner = readable_scores(scores), str(scores.index.name or "score")
+    if cells.shape[1] > max(len(cells), _MAX_COLUMNS):
+        cells, corner = cells.T, ""
+    table = Table(corner, *cells.columns, title=title)
+    for name, row in cells.iterrows():
         table.add_row(str(name), *row)
     console.print(table)
+
+
+def print_results(title: str, results: "Assessment") -> None:
+    print_scores(title, results.scores)
+    for name, scores in results.details.items():
+        print_scores(name.capitalize(), scores)
+    console.print(str(results.verdict))
 
 
 def _marker(value: object) -> str:

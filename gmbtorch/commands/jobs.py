@@ -44,6 +44,8 @@ class TableJob:
     def __init__(self, recipe: Namespace) -> None:
         if not recipe.target:
             raise ValueError("name the columns to predict in --target, or set --horizon for series")
+        if given := [name for name in ("quantiles", "by") if recipe[name] is not None]:
+            raise ValueError(f"--{given[0]} is for series, but this is a table: set --horizon")
         are_labels = recipe.kind == Labels.kind
         roles = [recipe[option] for option in (*MARKS, "groups") if recipe[option]]
         as_written = recipe.drop + (recipe.target if are_labels else [])
@@ -129,6 +131,8 @@ class SeriesJob:
             table[recipe.weight] = read_weights(table, recipe.weight, recipe.data)
         if recipe.censored:
             table[recipe.censored] = read_flags(table, recipe.censored, recipe.data)
+        self.quantiles = recipe.quantiles
+        self.hierarchy = recipe.by and _select(table, recipe.by, recipe)
         roles = {role: _select(table, recipe[role], recipe) for role in COVARIATES}
         self.model: GeoMedForecaster = make_estimator(recipe, Steps.kind)
         self.model.set_params(target_column=target, **roles)
@@ -136,6 +140,7 @@ class SeriesJob:
         covariates = [name for names in roles.values() for name in names]
         _print_columns({name: kind_of(table[name]) for name in covariates})
         used = [recipe.id_column, *time_columns(recipe), target, *covariates, *marks, *recipe.drop]
+        used += self.hierarchy or []
         if unused := [name for name in table.columns if name not in used]:
             console.print(f"Not named as covariates, and so unused: {', '.join(unused)}")
         lengths = table.get(recipe.id_column, pd.Series(0, table.index)).value_counts()
@@ -148,12 +153,17 @@ class SeriesJob:
 
     def hold_out(self, model: GeoMedForecaster, **options: Any) -> None:
         """Train this copy of the model without the test windows, if there are any."""
-        if self.n_windows:
-            steps = self.n_windows * model.horizon
-            console.print(f"Training without the last {steps:,} steps, to score them")
-            self.backtest = model.backtest(
-                self.table, self.n_windows, refit=True, **self.marks, **options
-            )
+        from gmbtorch.evaluation.series_assessment import assess_series
+
+        if not self.n_windows:
+            return
+        steps = f"the last {self.n_windows * model.horizon:,} steps"
+        console.print(f"Training without {steps}, to score them")
+        options |= self.marks | {"quantiles": self.quantiles}
+        backtest = model.backtest(self.table, self.n_windows, refit=True, **options)
+        results = assess_series(backtest, self.table, self.n_windows, self.hierarchy)
+        origin = f"On {results.n_rows:,} held-out rows of {steps}. {_SAVED_MODEL}"
+        self.results = results._replace(origin=origin)
 
     def fit(self, **options: Any) -> GeoMedForecaster:
         self.model.fit(self.table, **self.marks, **options)
@@ -165,17 +175,11 @@ class SeriesJob:
 
     def assess(self) -> "Assessment | str":
         """Return the results on the test windows, or why there are none."""
-        from gmbtorch.evaluation.assessment import assess_series
-
         if not self.n_windows and self.wants_scores:
             return "Most series are too short to hold a horizon out: lower --horizon for scores."
         if not self.n_windows:
             return "--n_windows or --test_fraction is 0, so no rows were held out."
-        results = assess_series(self.backtest, self.table, self.n_windows)
-        steps = f"the last {self.n_windows * self.model.horizon:,} steps"
-        return results._replace(
-            origin=f"On {results.n_rows:,} held-out rows of {steps}. {_SAVED_MODEL}"
-        )
+        return self.results
 
 
 def default_test_windows(table: pd.DataFrame, model: GeoMedForecaster, share: float) -> int:

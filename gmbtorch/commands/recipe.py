@@ -30,13 +30,14 @@ _NAMES = {"data", "out", *MARKS, "groups", "holidays", "id_column", "read.sheet"
 _NAME_LISTS = {
     "target",
     "drop",
+    "by",
     "categorical",
     "time_column",
     "read.missing",
     "learner",
     *COVARIATES,
 }
-_NUMBER_LISTS = {"seasons", "missing_values"}
+_NUMBER_LISTS = {"seasons", "missing_values", "quantiles"}
 
 
 def recipe_parser(description: str | None) -> ArgumentParser:
@@ -94,6 +95,7 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     series = parser.add_argument_group("Series")
     series.add_argument("--horizon", type=int, help="How many steps to forecast.")
     series.add_argument("--n_windows", type=int, help="The last horizons to hold out for scores.")
+    add_backtest_options(series)
     series.add_argument("--seasons", type=int, nargs="+", help="Their lengths in steps.")
     series.add_argument(
         "--time_column", default=["ds"], help="One, or several such as date and hour.", **columns
@@ -108,6 +110,22 @@ def recipe_parser(description: str | None) -> ArgumentParser:
         here, everywhere = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "WORLD_SIZE"))
         parser.set_defaults(devices=here, num_nodes=everywhere // here)
     return parser
+
+
+def add_backtest_options(parser: Any) -> None:
+    parser.add_argument(
+        "--quantiles",
+        type=float,
+        nargs="+",
+        help="For series: the levels to score, each with its service level. Deciles by default.",
+    )
+    parser.add_argument(
+        "--by",
+        type=str,
+        nargs="*",
+        metavar="COLUMN",
+        help="For series: also score the total, and the totals by these columns, widest first.",
+    )
 
 
 def parse_recipe(parser: ArgumentParser, argv: Sequence[str] | None) -> Namespace:

@@ -114,7 +114,8 @@ def read_for(
         required = roles.time_parts or [roles.time]
         flags = roles.censored
         typed |= {*required, roles.target, *filter(None, [flags])}
-        headers = [roles.names, [roles.id, *required, *roles.future]]
+        plans = [roles.id, *required, *roles.future]
+        headers = [roles.names, plans, [*plans, *roles.static]]
     else:
         required = list(columns) if hasattr(model, "feature_names_in_") else []
         headers = [list(columns), [*columns, *model.target_names_]]
@@ -152,5 +153,6 @@ def output_paths(options: Namespace, *names: str) -> list[Path | None]:
     for path in given:
         refuse_input(path, inputs)
     if len({path.resolve() for path in given}) < len(given):
-        raise ValueError(f"--{' and --'.join(names)} name the same file")
+        named = [name for name in names if options[name]]
+        raise ValueError(f"--{' and --'.join(named)} name the same file")
     return paths

@@ -1,14 +1,15 @@
 """Assess a model on rows with known targets: its scores, and the sections of its report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from gmbtorch import plots
+from gmbtorch.data.table.columns import is_blank
 from gmbtorch.data.table.inputs import Sample
-from gmbtorch.estimators.backtest import Backtest
 from gmbtorch.estimators.table import (
     GeoMedEstimator,
     adjusted_points,
@@ -16,16 +17,18 @@ from gmbtorch.estimators.table import (
     outcome_frame,
     read_sample,
 )
-from gmbtorch.evaluation.inspection import covariate_importance, permutation_importance, row_scores
+from gmbtorch.evaluation.inspection import partial_dependence, permutation_importance, row_scores
 from gmbtorch.evaluation.scores import held_out_scores
 from gmbtorch.evaluation.verdict import Verdict, judge, outcome_faults, rate_faults
 from gmbtorch.plots.outcomes import actual_by_decile, quantile_calibration
 
 _HARDEST_ROWS, _SHOWN_COLUMNS = 10, 6
+_DRAWN_ROWS, _DRAWN_COLUMNS = 100, 3
 _ON_THE_DIAGONAL = "The nearer the points are to the diagonal, the better."
 _IN_THE_BAND = "If the forecasts are right, the points lie in the grey band. Ties are randomised."
 _BY_DECILE = "From the smallest forecasts to the largest. Bars show two standard errors."
 _IMPORTANCE = "Bars show two standard errors. Columns that say the same thing hide each other."
+_DEPENDENCE = "The average forecast, if every row had this value in a column that matters most."
 
 
 class Section(NamedTuple):
@@ -43,6 +46,7 @@ class Assessment(NamedTuple):
         verdict: What those scores say, in plain words.
         sections: Computes the plots and tables of a report.
         origin: Which rows those are, if a command chose them.
+        details: Further tables that have a row for each score, by their names.
     """
 
     n_rows: int
@@ -50,6 +54,7 @@ class Assessment(NamedTuple):
     verdict: Verdict
     sections: Callable[[], Iterator[Section]]
     origin: str = ""
+    details: Mapping[str, pd.DataFrame] = {}
 
 
 def assess_table(
@@ -81,13 +86,14 @@ def assess_table(
         if outcomes is None:
             yield Section("Calibration", _ON_THE_DIAGONAL, plots.calibration(model, X, y, weights))
         else:
-            yield from _outcome_sections(outcomes)
+            yield from outcome_sections(outcomes)
         examples = plots.examples(model, X, y, **rows.extras)
         yield Section("Example forecasts", "Rows chosen at random.", examples)
         rises = permutation_importance(model, X, y, sample_weight=weights, **rows.extras)
         text = "The worst scores, with the columns that matter most. Rows are counted from 0."
         yield Section("Hardest rows", text, _hardest(model, rows, rises.index[:_SHOWN_COLUMNS]))
-        yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
+        yield importance_section(rises)
+        yield from _dependence_sections(model, rows, rises.index[rises > 0])
 
     scores, losses = held_out_scores(model, baseline or rows, rows)
     faults = _class_faults(model, rows) if outcomes is None else outcome_faults(outcomes)
@@ -95,37 +101,26 @@ def assess_table(
     return Assessment(len(rows.y), scores, verdict, sections)
 
 
-def assess_series(backtest: Backtest, table: pd.DataFrame, n_windows: int) -> Assessment:
-    """Assess a forecaster by its `backtest` of the last `n_windows` of the long frame `table`."""
-
-    def sections() -> Iterator[Section]:
-        model, forecasts = backtest.model, backtest.forecasts
-        roles = model.encoder_.roles
-        yield from _outcome_sections(backtest.outcomes)
-        yield Section("By step", "The model's scores, by steps ahead.", model_by_step(backtest))
-        yield Section("Example forecasts", "The last window.", _last_window(backtest, table))
-        errors = (forecasts[roles.target] - forecasts["q0.5"]).abs().nlargest(_HARDEST_ROWS)
-        hardest = forecasts.loc[errors.index].set_index(roles.keys_in(forecasts))
-        shown = ["ahead", roles.target, "q0.1", "q0.5", "q0.9"]
-        yield Section("Hardest rows", "The median's largest errors.", hardest[shown])
-        if len(rises := covariate_importance(model, table, n_windows)):
-            yield Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
-
-    losses = backtest.window_losses.rename(columns={"seasonal naive": "baseline"})
-    losses, faults = (losses * len(losses)).assign(weight=1.0), outcome_faults(backtest.outcomes)
-    verdict = judge(losses, "WQL", "the seasonal naive forecast", faults)
-    return Assessment(backtest.n_values, backtest.scores, verdict, sections)
+def importance_section(rises: pd.Series) -> Section:
+    return Section("Permutation importance", _IMPORTANCE, plots.importance(rises))
 
 
-def model_by_step(backtest: Backtest) -> pd.DataFrame:
-    """Return the model's own scores by step, beside the naive forecast's WQL."""
-    by_step = backtest.by_step
-    return pd.DataFrame(by_step["model"]).assign(**{"naive WQL": by_step["seasonal naive", "WQL"]})
-
-
-def _outcome_sections(outcomes: pd.DataFrame) -> Iterator[Section]:
+def outcome_sections(outcomes: pd.DataFrame) -> Iterator[Section]:
     yield Section("Calibration", _IN_THE_BAND, quantile_calibration(outcomes))
     yield Section("Actual against predicted", _BY_DECILE, actual_by_decile(outcomes))
+
+
+def _dependence_sections(
+    model: GeoMedEstimator, rows: Sample, columns: pd.Index
+) -> Iterator[Section]:
+    """Yield a plot of how the forecasts change with the first of the `columns`, if there is any."""
+    rows = rows.take(np.random.default_rng(0).permutation(len(rows.y))[:_DRAWN_ROWS])
+    X, exposure = rows.X, rows.exposure
+    names = [name for name in columns if not is_blank(X[[name]]).all()][:_DRAWN_COLUMNS]
+    # Where most outcomes are zero, the bands would only dwarf the mean.
+    levels = [] if model.ensemble_.target.is_mostly_one_value else [0.1, 0.9]
+    if curves := [partial_dependence(model, X, name, levels, exposure=exposure) for name in names]:
+        yield Section("Partial dependence", _DEPENDENCE, plots.partial_dependence(*curves))
 
 
 def _class_faults(model: GeoMedEstimator, rows: Sample) -> list[str]:
@@ -152,18 +147,3 @@ def _hardest(model: GeoMedEstimator, rows: Sample, columns: pd.Index) -> pd.Data
         parts.append(pd.DataFrame({"forecast": model.predict(X).ravel()}))
     parts = [part.set_axis(X.index.to_flat_index()) for part in [*parts, X[columns]]]
     return pd.concat(parts, axis=1).rename_axis("row")
-
-
-def _last_window(backtest: Backtest, table: pd.DataFrame) -> Figure:
-    model, forecasts = backtest.model, backtest.forecasts
-    roles = model.encoder_.roles
-    frame, keys = model.encoder_.read(table, model.absent).frame(roles), roles.keys_in(forecasts)
-    # A backtest allows rows to be absent at a cutoff or after it, but predict needs them.
-    starts = forecasts.assign(**{roles.time: forecasts["cutoff"]})
-    frame = frame.merge(pd.concat([forecasts, starts])[keys].drop_duplicates(), "outer", on=keys)
-    future = frame.assign(**frame[roles.future].ffill().bfill()) if roles.future else None
-    cutoffs = forecasts["cutoff"].max()
-    if roles.id in keys:
-        by_series = forecasts.groupby(roles.id, observed=True)["cutoff"].max()
-        cutoffs = by_series.reindex(frame[roles.id]).array
-    return plots.fan_chart(model, frame[frame[roles.time] <= cutoffs], future, truth=frame)

@@ -99,6 +99,7 @@ def _draw_dependence(axes: Axes, curves: pd.DataFrame) -> None:
     if is_curve and values.dtype.kind == "M":
         axes.xaxis.set_major_locator(AutoDateLocator(minticks=3, maxticks=6))
     if not is_curve:
+        axes.set_xlim(-0.5, len(values) - 0.5)
         labels = [_cell_text(value) for value in values]
         axes.set_xticks(places, labels, rotation=90 * (len("".join(labels)) > _MAX_LETTERS))
     axes.use_sticky_edges = False

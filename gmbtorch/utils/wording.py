@@ -35,7 +35,7 @@ def percent(share: float) -> str:
 
 def readable_scores(scores: pd.DataFrame) -> pd.DataFrame:
     """Return a table that has a row for each score as text, with shares as percentages."""
-    is_share = scores.index.astype(str).str.contains("coverage|rate")
+    is_share = scores.index.astype(str).str.contains("coverage|rate|service level|relative bias")
     return scores.map(readable).mask(
         is_share[:, None] & scores.notna(), scores.map("{:.1%}".format)
     )

@@ -77,7 +77,7 @@ def test_predict_streams_a_file_and_gives_the_whole_files_result(
     duckdb.sql("COPY (FROM 'rows.csv') TO 'rows.parquet'")
     sizes, encode = [], predict.encoded
     monkeypatch.setattr(saved, "_CHUNK_CELLS", 1)
-    monkeypatch.setattr(predict, "encoded", lambda m, t: sizes.append(len(t)) or encode(m, t))
+    monkeypatch.setattr(predict, "encoded", lambda m, t, e: sizes.append(len(t)) or encode(m, t, e))
     run(predict, f"--model run --data {name} --out forecast.csv.gz --keep id")
     found = pd.read_csv("forecast.csv.gz")
     assert max(sizes) <= 2048
