@@ -4,6 +4,7 @@ exclude_docs: "*.py"
 nav:
   - index.md
   - tables.md
+  - pricing.md
   - explaining.md
   - reliability.md
   - distributions.md

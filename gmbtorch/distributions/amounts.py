@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from gmbtorch.distributions.base import PredictiveDistribution
+from gmbtorch.distributions.base import PredictiveDistribution, check_levels
 from gmbtorch.distributions.binned import BinnedDistribution
 from gmbtorch.distributions.bins import BinDistributions
 
@@ -88,9 +88,16 @@ class AmountDistribution(PredictiveDistribution):
 
     def icdf(self, value: Any) -> Tensor:
         """Return the least y with `cdf(y) >= value`."""
-        share = 1 - (1 - self._levels(value)) / self._positive.clamp_min(_TINY**2)
-        sizes = self._sizes.icdf(share.clamp(0, 1))
-        return (self._factor * (sizes / self._centre) ** self._power).where(share > 0, 0)
+        shares = self._share_of_positive(self._levels(value))
+        return self._from_unit(self._sizes.icdf(shares)).where(shares > 0, 0)
+
+    def quantiles(self, levels: Any) -> Tensor:
+        """Return each row's quantiles `[..., Q]` at `levels` `[Q]`."""
+        check_levels(levels)
+        by_level = self._tensor(levels).view(-1, *[1] * len(self.batch_shape))
+        shares = self._share_of_positive(by_level).movedim(0, -1)
+        sizes = self._sizes.quantiles_by_row(shares).movedim(-1, 0)
+        return self._from_unit(sizes).movedim(0, -1).where(shares > 0, 0)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
@@ -115,6 +122,13 @@ class AmountDistribution(PredictiveDistribution):
         log_ratio = (value / self._factor).log() / self._power
         sizes = self._centre * log_ratio.clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
         return sizes.masked_fill(value <= 0, 0)
+
+    def _from_unit(self, sizes: Tensor) -> Tensor:
+        return self._factor * (sizes / self._centre) ** self._power
+
+    def _share_of_positive(self, levels: Tensor) -> Tensor:
+        """Return the share of the positive amounts that lies below the quantile at each level."""
+        return (1 - (1 - levels) / self._positive.clamp_min(_TINY**2)).clamp(0, 1)
 
     def _bins(self) -> tuple[Tensor, BinDistributions]:
         """Return each row's own bins `[n, K]`, taking the power to be linear within each."""

@@ -85,12 +85,12 @@ class BinnedDistribution(PredictiveDistribution):
         n_sample_axes = level.ndim - len(self.batch_shape)
         samples, batch = level.shape[:n_sample_axes], level.shape[n_sample_axes:]
         by_row = level.reshape(samples.numel(), *batch).movedim(0, -1)
-        return self._quantiles_by_row(by_row).movedim(-1, 0).reshape(level.shape)
+        return self.quantiles_by_row(by_row).movedim(-1, 0).reshape(level.shape)
 
     def quantiles(self, levels: Any) -> Tensor:
         """Return each row's quantiles `[..., Q]` at `levels` `[Q]`."""
         check_levels(levels)
-        return self._quantiles_by_row(self._tensor(levels).view(-1).expand(*self.batch_shape, -1))
+        return self.quantiles_by_row(self._tensor(levels).view(-1).expand(*self.batch_shape, -1))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
@@ -114,7 +114,7 @@ class BinnedDistribution(PredictiveDistribution):
         half_spread = offsets * below_less_above + probs * within.mean_difference() / 2
         return (probs * (distances - half_spread)).sum(-1)
 
-    def _quantiles_by_row(self, levels: Tensor) -> Tensor:
+    def quantiles_by_row(self, levels: Tensor) -> Tensor:
         """Return the quantiles `[..., Q]` at each row's own `levels` `[..., Q]`."""
         cumulative = self._cumulative.expand(*levels.shape[:-1], -1).contiguous()
         index = torch.searchsorted(cumulative, levels.contiguous()).sub_(1).clamp_min_(0)

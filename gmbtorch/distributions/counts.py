@@ -14,6 +14,7 @@ from gmbtorch.distributions.binned import BinnedDistribution
 _SCANNED_COUNTS = 32  # Quantiles below this are found by adding up masses, which is much faster.
 _SEARCHES_AT_ONCE = 8192
 _CRPS_NODES, _CRPS_RANGE = 64, (1e-5, 1 - 1e-4)
+_MAX_EXPORTED_COUNT = 10**6
 _TINY = 1e-300
 
 
@@ -81,6 +82,12 @@ class CountDistribution(PredictiveDistribution):
             cdf = cdf + self._mix(masses)
         return self._search_on(counts, levels).masked_fill(levels == 1, math.inf)
 
+    def quantiles(self, levels: Any) -> Tensor:
+        """Return each row's quantiles `[..., Q]` at `levels` `[Q]`."""
+        if torch.compiler.is_exporting():
+            return self._exported_quantiles(self._tensor(levels))
+        return super().quantiles(levels)
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         bins = torch.distributions.Categorical(self.rates.probs).sample(torch.Size(sample_shape))
         return torch.poisson(self.exposure * self.rates.bins.within.mean_minus(0)[bins])
@@ -123,6 +130,24 @@ class CountDistribution(PredictiveDistribution):
             is_enough = self.cdf(middle) >= levels
             below, above = below.where(is_enough, middle), middle.where(is_enough, above)
         return above
+
+    def _exported_quantiles(self, levels: Tensor) -> Tensor:
+        """Add up the masses of one count after another, since ONNX has no gamma function."""
+        probs, log_means = self.rates.probs, self._means.log()
+        wanted = levels.masked_fill(levels == 1, 0)
+
+        def goes_on(count: Tensor, log_masses: Tensor, cdf: Tensor, found: Tensor) -> Tensor:
+            return (count < _MAX_EXPORTED_COUNT) & (cdf < wanted).any()
+
+        def add(count: Tensor, log_masses: Tensor, cdf: Tensor, found: Tensor) -> tuple[Any, ...]:
+            log_masses = log_masses + log_means - (count + 1).log()
+            mass = (probs * log_masses.exp()).sum(-1, keepdim=True)
+            return count + 1, log_masses, cdf + mass, found + (cdf < wanted).double()
+
+        zero = self._mix((-self._means).exp())[:, None]
+        start = levels.new_zeros(()), -self._means, zero, 0 * zero * levels
+        *_, cdf, found = torch.while_loop(goes_on, add, start)
+        return found.masked_fill(cdf < wanted, math.nan).masked_fill(levels == 1, math.inf)
 
     def _mean_of_lesser(self) -> Tensor:
         """Return the mean of the lesser of two draws, which is the sum of `P(Y > k)` squared.

@@ -45,7 +45,13 @@ def table_task(
     if train.groups is not None:
         hashed.append(groups := torch.from_numpy(train.groups))
         train_rows = replace(train_rows, groups=groups)
-    choose_options = partial(tune, target=target, x=x, is_grouped=train.groups is not None)
+    choose_options = partial(
+        tune,
+        target=target,
+        x=x,
+        is_grouped=train.groups is not None,
+        is_censored=train.censored is not None,
+    )
     fingerprint = digest(target.config(), hashed)
     return Task(
         target, train_rows, val_rows, fingerprint, choose_options, lambda *_: domain._asdict()

@@ -8,7 +8,16 @@ from torch import Tensor
 
 from gmbtorch.estimators import defaults
 from gmbtorch.estimators.config import changed_options
-from gmbtorch.estimators.defaults import HEAVY, LIGHT, MEDIUM, MINIMAL, Preset, fill, fill_args
+from gmbtorch.estimators.defaults import (
+    HEAVY,
+    LIGHT,
+    MEDIUM,
+    MINIMAL,
+    Preset,
+    Regularisation,
+    fill,
+    fill_args,
+)
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.learners import NETWORKS, PeriodicMLP
 from gmbtorch.members.spec import as_specs
@@ -17,7 +26,8 @@ from gmbtorch.targets import Target
 _MIN_PILOT_ROWS = 100
 _AMPLE_ROWS, _AMPLE_SIGNAL_ROWS = 2000, 5000
 _WIDE_TABLE = 50
-_BANDWIDTHS = 0.1, 5.0
+_BANDWIDTHS, _FINER = (0.1, 5.0), (1.0, 5.0)
+_MUCH_NOISE = 0.4  # The share of the variation that a line leaves unexplained.
 _NOISE_FREE, _LOW_NOISE = 0.002, 0.08  # Shares of the variation that a pilot leaves unexplained.
 _LONGER = 3  # Without noise, this many times the steps must divide that share by as much.
 
@@ -51,7 +61,12 @@ class Pilots(Protocol):
 
 
 def tune(
-    given: EstimatorOptions, pilots: Pilots, target: Target, x: Tensor, is_grouped: bool = False
+    given: EstimatorOptions,
+    pilots: Pilots,
+    target: Target,
+    x: Tensor,
+    is_grouped: bool = False,
+    is_censored: bool = False,
 ) -> EstimatorOptions:
     """Choose the options that are "auto", for a table with the features `x` `[n, features]`."""
     preset = defaults.PRESETS[given.preset]
@@ -67,6 +82,10 @@ def tune(
     has_ample_signal = len(x) >= _AMPLE_SIGNAL_ROWS and not (
         is_grouped or target.is_mostly_one_value
     )
+    # Bounds and exposures blur what a noisy outcome shows, so the search starts from a smooth fit.
+    is_faint = (is_censored or target.needs_exposure) and pilots.unexplained_by_line() > _MUCH_NOISE
+    if is_faint and not (preset.pilots and networks):
+        return _smooth(options, _strengths_for_faint(len(x))[0])
     if networks and not preset.pilots and has_ample_signal:
         return defaults.for_fast_large_table(given, x, pilots.unexplained_by_line)
     if not (preset.pilots and networks):
@@ -78,6 +97,8 @@ def tune(
         candidates = [MEDIUM.apply(options), MEDIUM.apply(narrow)]
         best = _improve(None, candidates, pilots)
         options = options if best.options is candidates[0] else narrow
+    if is_faint:
+        return _tune_from_smooth(options, _strengths_for_faint(len(x)), pilots)
     best = _improve(best, [strength.apply(options) for strength in (MEDIUM, LIGHT, HEAVY)], pilots)
     if is_periodic:
         scaled = [fill_args(best.options, [PeriodicMLP], bandwidth=b) for b in _BANDWIDTHS]
@@ -100,6 +121,26 @@ def tune(
         if longer.unexplained < best.unexplained / _LONGER:
             return fill(exact, shrinkage=1.5, start="warm", monitor="tail")
     return fill(best.options, shrinkage=0.25) if best.unexplained < _LOW_NOISE else best.options
+
+
+def _strengths_for_faint(n_rows: int) -> list[Regularisation]:
+    return [MEDIUM, HEAVY, LIGHT] if n_rows >= _AMPLE_ROWS else [HEAVY, MEDIUM]
+
+
+def _smooth(
+    options: EstimatorOptions, strength: Regularisation, bandwidth: float = _BANDWIDTHS[0]
+) -> EstimatorOptions:
+    return strength.apply(fill_args(options, [PeriodicMLP], bandwidth=bandwidth))
+
+
+def _tune_from_smooth(
+    options: EstimatorOptions, strengths: list[Regularisation], pilots: Pilots
+) -> EstimatorOptions:
+    """Choose among the `strengths` for a smooth network, and then try finer waves."""
+    candidates = [_smooth(options, strength) for strength in strengths]
+    best = _improve(None, candidates, pilots)
+    strength = strengths[candidates.index(best.options)]
+    return _improve(best, [_smooth(options, strength, b) for b in _FINER], pilots).options
 
 
 def _improve(best: Trial | None, candidates: list[EstimatorOptions], pilots: Pilots) -> Trial:

@@ -6,6 +6,7 @@ that take each step is written again here, in ONNX's own branches and loops.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,12 +17,13 @@ from gmbtorch.data.table.domain import as_chunk
 from gmbtorch.data.table.features import EncodedTable, TableEncoder
 from gmbtorch.model.extrapolation import follow_lines
 from gmbtorch.model.predictor import Predictor
-from gmbtorch.serving.columns import read_columns
+from gmbtorch.serving.columns import EXPOSURE, read_columns, read_exposure
 from gmbtorch.serving.graph import Graph, Value
 from gmbtorch.serving.outputs import add_outputs, summarise
 from gmbtorch.serving.probes import probe_rows
 from gmbtorch.serving.tracing import trace
 from gmbtorch.serving.writing import write_checked
+from gmbtorch.targets.exposure import OverExposure
 from gmbtorch.utils.files import PathLike
 
 # A row may be predicted at each knot of a line, and each of those for each stand-in.
@@ -33,13 +35,20 @@ def export_table(
     predictor: Predictor, encoder: TableEncoder, path: PathLike, levels: Sequence[float]
 ) -> None:
     """Write the ONNX file, with the quantiles at these `levels` if the forecasts have any."""
-    if predictor.target.needs_exposure:
-        raise ValueError("a model that was fitted with an exposure cannot be exported to ONNX")
     predictor = replace(predictor, ensemble=predictor.ensemble.copy_on_cpu())
     rows, inputs = probe_rows(encoder)
     table, domain = encoder.encode(rows), predictor.domain
-    example = predictor.points([as_chunk(table, encoder, domain)])
-    expected = summarise(predictor.target, example, levels)
+    examples = [predictor.points([as_chunk(table, encoder, domain)])]
+    if needs_exposure := predictor.target.needs_exposure:
+        if EXPOSURE in inputs:
+            raise ValueError(
+                f"cannot export a feature named {EXPOSURE!r}: the exposure has that name"
+            )
+        inputs[EXPOSURE] = cast(OverExposure, predictor.target).unit * np.geomspace(
+            0.2, 5, len(rows)
+        )
+        examples.append(torch.from_numpy(inputs[EXPOSURE]))
+    expected = summarise(predictor.target, levels, *examples)
 
     def encode(numbers: Tensor, *positions: Tensor) -> tuple[Tensor, ...]:
         numbers = encoder.without_markers(numbers)
@@ -49,16 +58,17 @@ def export_table(
         unknown = domain.unknown_features(is_unknown, owners)
         return x, unknown, unknown.any(1), numbers, domain.is_beyond(numbers)
 
-    graph = Graph(reserved=[*encoder.columns, *expected])
+    graph = Graph(reserved=[*inputs, *expected])
     numbers, positions = read_columns(graph, encoder)
     example_numbers, example_positions = encoder.read(rows)
     encoding = trace(encode, example_numbers, *example_positions, what="the encoding")
     cells = graph.call(encoding, numbers, *positions)
 
-    dtype = example.numpy().dtype
+    dtype = examples[0].numpy().dtype
     steps = _Steps(graph, predictor, encoder, table, dtype)
     points = graph.in_chunks(_CHUNK_ROWS, dtype, steps.adjusted if domain else steps.plain, *cells)
-    add_outputs(graph, points, example, predictor.target, levels, encoder.columns)
+    decoded = [points, read_exposure(graph)] if needs_exposure else [points]
+    add_outputs(graph, decoded, examples, predictor.target, levels, inputs)
     write_checked(graph.to_model(), path, inputs, expected.values())
 
 

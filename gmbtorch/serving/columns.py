@@ -14,6 +14,7 @@ from gmbtorch.data.table.levels import spellings
 from gmbtorch.serving.graph import ML_DOMAIN, Graph, Value
 
 DTYPES = {"number": np.dtype(np.float64), "category": np.dtype(object), "date": np.dtype(np.int64)}
+EXPOSURE = "exposure"
 MISSING_DATE = np.iinfo(np.int64).min  # As NumPy stores NaT.
 _MAX_SECONDS = 1e11  # The year 5138. In milliseconds, any date since 1974 is beyond it.
 _CLOCK_YEARS = "1900", "2100"
@@ -35,6 +36,17 @@ def read_columns(graph: Graph, encoder: TableEncoder) -> tuple[Value, list[Value
     matrix = graph.op("Concat", *numbers, axis=1)
     is_infinite = graph.op("IsInf", matrix)
     return graph.require_none(is_infinite, "numbers must be finite or NaN", matrix), positions
+
+
+def read_exposure(graph: Graph) -> Value:
+    """Declare the input "exposure" `[n]`, and return it checked."""
+    cells = graph.input(EXPOSURE, DTYPES["number"])
+    is_valid = graph.op(
+        "And", graph.op("GreaterOrEqual", cells, 0.0), graph.op("Less", cells, np.inf)
+    )
+    return graph.require_none(
+        graph.op("Not", is_valid), "exposure must be finite and not negative", cells
+    )
 
 
 def _locate(graph: Graph, cells: Value, encoder: CategoryEncoder) -> Value:

@@ -26,10 +26,10 @@ def export_ensemble(
 ) -> None:
     """Write an `ensemble` on the CPU, which maps inputs like `x` to the points of `target`."""
     points = ensemble(x)
-    expected = summarise(target, points, levels)
+    expected = summarise(target, levels, points)
     piece, graph = trace(ensemble, x, what=what), Graph(reserved=["x", *expected])
     inputs = graph.input("x", x.numpy().dtype, x.shape[1:])
     dtype = points.numpy().dtype
     value = graph.in_chunks(_CHUNK_ROWS, dtype, lambda x: graph.call(piece, x)[0], inputs)
-    add_outputs(graph, value, points, target, levels, ["x"])
+    add_outputs(graph, [value], [points], target, levels, ["x"])
     write_checked(graph.to_model(), path, {"x": x.numpy()}, expected.values())

@@ -2,18 +2,24 @@
 
 import warnings
 from collections.abc import Collection, Sequence
+from typing import cast
 
 import numpy as np
 from torch import Tensor
 
 from gmbtorch.serving.graph import Graph, Value
 from gmbtorch.serving.tracing import trace
-from gmbtorch.targets import Target
+from gmbtorch.targets import Outcomes, Target
 
 
-def summarise(target: Target, points: Tensor, levels: Sequence[float]) -> dict[str, Tensor]:
-    """Return the numeric outputs `[n, ...]` for `points` `[n, d]`, by name."""
-    forecast = target.decode(points)
+def summarise(
+    target: Target, levels: Sequence[float], points: Tensor, exposure: Tensor | None = None
+) -> dict[str, Tensor]:
+    """Return the numeric outputs `[n, ...]` for `points` `[n, d]` and any `exposure`, by name."""
+    if exposure is None:
+        forecast = target.decode(points)
+    else:
+        forecast = cast(Outcomes, target).distribution(points, exposure)
     if isinstance(forecast, Tensor):
         return {target.output_name: forecast}
     if not hasattr(forecast, "quantiles"):
@@ -28,8 +34,8 @@ def summarise(target: Target, points: Tensor, levels: Sequence[float]) -> dict[s
 
 def add_outputs(
     graph: Graph,
-    points: Value,
-    example: Tensor,
+    decoded: Sequence[Value],
+    examples: Sequence[Tensor],
     target: Target,
     levels: Sequence[float],
     inputs: Collection[str],
@@ -38,19 +44,19 @@ def add_outputs(
 
     Args:
         graph: The graph to finish.
-        points: The points that `target` decodes.
-        example: `[n, d]`, some such points.
+        decoded: The points that `target` decodes, and then the exposure if it needs one.
+        examples: Some rows of each of those.
         target: The model's target.
         levels: Those of the quantiles.
         inputs: The names of the inputs, which no output can have too.
     """
     piece = trace(
-        lambda points: tuple(summarise(target, points, levels).values()),
-        example,
+        lambda *tensors: tuple(summarise(target, levels, *tensors).values()),
+        *examples,
         what=f"the decoding of {target.kind}",
     )
-    values, examples = graph.call(piece, points), summarise(target, example, levels)
-    for value, (name, tensor) in zip(values, examples.items(), strict=True):
+    values, outputs = graph.call(piece, *decoded), summarise(target, levels, *examples)
+    for value, (name, tensor) in zip(values, outputs.items(), strict=True):
         graph.output(_unlike(inputs, name), value, tensor.numpy().dtype, tensor.shape[1:])
     if classes := getattr(target, "classes", None):
         labels = np.array(classes, dtype=object if target.is_text else None)

@@ -23,6 +23,8 @@ from gmbtorch.targets.outcomes import Outcomes
 
 _MAX_UNIT_RATE = 3  # Positive amounts in a unit. With many more, zero would be too rare to store.
 _BLUR = 0.05  # A repeated amount is no point mass at other exposures, so the bins see it blurred.
+# Whether an amount is zero counts this many times more. Else the noise in the sizes drowns it out.
+_ZERO_WEIGHT = 4
 _PRIOR_POOLING, _PRIOR_WEIGHT = 0.25, 5
 _MIN_POOLING_ROWS, _MAX_POOLING_ROWS = 60, 5000
 
@@ -85,14 +87,18 @@ class Amounts(OverExposure):
         sizes = super().forward(raw)
         if not self.has_zeros:
             return sizes
-        log_zero = -(at_least_float32(raw[..., -1:]) + self.log_rate).clamp_max(10).exp()
-        return _joined(log_zero, sizes[..., 1:])
+        log_rate = self.log_rate + at_least_float32(raw[..., -1:])
+        return _joined(-log_rate.clamp_max(10).exp(), sizes[..., 1:])
 
     def log_loss(self, points: Tensor, y: Tensor, geometry: Geometry) -> Tensor:
         """Return the loss of `Outcomes`, with each row's chance of zero over its own exposure."""
-        units = self.units(Observations.unpack(y).exposure).to(points.dtype)
-        own = self._more_often(points, units[:, None, None])
-        return super().log_loss(own, self._to_unit(points.detach().mean(1), y), geometry)
+        own = self._over_own_exposure(points, y)
+        loss = super().log_loss(own, self._to_unit(points.detach().mean(1), y), geometry)
+        return loss + _ZERO_WEIGHT * self._zero_loss(own, y).mean()
+
+    def selection_score(self, points: Tensor, y: Tensor) -> Tensor:
+        zero_loss = self._zero_loss(self._over_own_exposure(points[:, None], y), y)[:, 0]
+        return super().selection_score(points, y) + _ZERO_WEIGHT * zero_loss
 
     def complete(self, points: Tensor, y: Tensor) -> Tensor:
         """Return the points, with what each positive amount shows about the sizes filled in."""
@@ -131,6 +137,17 @@ class Amounts(OverExposure):
         return weights.new_tensor(
             minimize_scalar(mismatch, bounds=(1 / MAX_BALANCE, MAX_BALANCE)).x
         )
+
+    def _over_own_exposure(self, points: Tensor, y: Tensor) -> Tensor:
+        """Return `points` `[n, branches, d]` with the chance of zero over each row's exposure."""
+        units = self.units(Observations.unpack(y).exposure).to(points.dtype)
+        return self._more_often(points, units[:, None, None])
+
+    def _zero_loss(self, own: Tensor, y: Tensor) -> Tensor:
+        """Return the log loss `[n, branches]` of whether each amount is zero, if that is known."""
+        is_zero = y[:, :1] == 0
+        is_known = ~(is_zero & self.is_censored(y)[:, None]) & self.has_zeros
+        return -own[..., 0].where(is_zero, own[..., 1:].sum(-1)).log() * is_known
 
     def _more_often(self, points: Tensor, factors: Tensor) -> Tensor:
         """Return the points of amounts that arise `factors` times as often, with the same sizes."""

@@ -4,6 +4,7 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from support import QUICK
@@ -38,7 +39,8 @@ def model():
 def test_the_median_and_the_intervals_are_those_of_the_true_durations(model):
     new = durations(seed=1)
     assert new.censored.mean() == pytest.approx(0.4, abs=0.02)
-    lower, upper = model.predict_interval(new.X).T
+    lower, median, upper = model.predict_quantiles(new.X, [0.05, 0.5, 0.95]).T
+    assert np.abs(median / new.median - 1).mean() < 0.05
     assert np.mean(new.truth < lower) == pytest.approx(0.05, abs=0.02)
     assert np.mean(new.truth > upper) == pytest.approx(0.05, abs=0.02)
     assert model.predict(new.X).mean() == pytest.approx(new.truth.mean(), rel=0.04)
@@ -101,6 +103,13 @@ def test_stand_ins_follow_the_law_that_was_censored():
     assert impute(np.minimum(truth, ends), truth >= ends, upper=3).max() <= 3
     whole = impute(np.minimum(truth, ends).round(), truth >= ends)
     np.testing.assert_array_equal(whole, whole.round())
+
+
+def test_a_feature_that_tells_the_censored_rows_is_refused():
+    X, y, censored, *_ = durations(200)
+    frame = pd.DataFrame(X).assign(status=np.where(censored, "running", "ended"))
+    with pytest.raises(ValueError, match="X still has 'status'"):
+        gmb.GeoMedRegressor(**QUICK).fit(frame, y, censored=censored)
 
 
 def test_flags_that_are_all_false_change_nothing():

@@ -53,6 +53,7 @@ def test_the_forecasts_follow_the_law(fitted):
     assert model.predict(train.X, train.years).sum() == pytest.approx(train.y.sum(), rel=0.005)
     forecast = model.predict_dist(new.X, new.years)
     assert np.abs(forecast.mean.numpy() / new.mean - 1).mean() < 0.15
+    assert np.abs(forecast.point_mass(0).numpy() - np.exp(-new.frequency)).mean() < 0.03
     draws = np.random.default_rng(0).random(len(new.y))
     pit = forecast.cdf(new.y).numpy() - draws * forecast.point_mass(new.y).numpy()
     for rows in np.array_split(new.years.argsort(), 3):

@@ -215,3 +215,25 @@ def test_a_missing_package_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(SystemExit, match=r"needs onnxscript: pip install 'gmbtorch\[onnx\]'"):
         run(export, ["--model", str(RELEASED / "labels.safetensors"), "--out", str(tmp_path / "m")])
+
+
+@pytest.mark.parametrize("kind", ["counts", "amounts", "amounts without zeros"])
+def test_a_model_with_an_exposure_takes_it_as_an_input(kind, tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "model.onnx"
+    X, years = pd.DataFrame({"age": rng.normal(size=600)}), rng.uniform(0.1, 2, 600)
+    y = rng.poisson(years * np.exp(X.age / 2)) + (kind == "amounts without zeros")
+    y = y if kind == "counts" else rng.gamma(2 * y, 100)
+    model = gmb.GeoMedRegressor(**QUICK).fit(X, y, exposure=years)
+    model.export_onnx(path, LEVELS)
+
+    new, years = pd.DataFrame({"age": [0, 1, np.nan, 5, -1]}), np.array([0, 0.3, 1, 2, 900])
+    found = serve(path, as_inputs(new) | {"exposure": years})
+    np.testing.assert_allclose(found["mean"], model.predict(new, years), rtol=0.005)
+    expected = model.predict_quantiles(new, LEVELS, years)
+    np.testing.assert_allclose(found["quantiles"], expected, rtol=0.01, atol=1e-9)
+    with pytest.raises(ValueError, match="exposure"):
+        serve(path, as_inputs(new))
+    with pytest.raises(Exception, match="exposure must be finite and not negative"):
+        serve(path, as_inputs(new) | {"exposure": -years})
+    with pytest.raises(ValueError, match="takes no exposure"):
+        model.ensemble_.export_onnx(path)

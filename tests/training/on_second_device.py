@@ -72,6 +72,17 @@ def series_with_marks():
     np.testing.assert_allclose(found, on_the_cpu(model).predict(frame)["mean"], rtol=1e-4)
 
 
+def censoring_and_exposure():
+    years, censored = 1 + X[:, 1] ** 2, Y > 2
+    for y, exposure in ((Y, None), (Y.clip(0), years), (Y.clip(0).round(), years)):
+        extras = {"exposure": exposure, "censored": censored}
+        model = gmb.GeoMedRegressor(**TINY).fit(X, y, **extras).conformalize(X, y, **extras)
+        found = model.predict_interval(X, 0.8, exposure), model.score(X, y, **extras)
+        model = on_the_cpu(model)
+        np.testing.assert_allclose(found[0], model.predict_interval(X, 0.8, exposure), atol=1e-3)
+        np.testing.assert_allclose(found[1], model.score(X, y, **extras), atol=1e-3)
+
+
 def members_of_other_kinds():
     options = TINY | {"learner_args": None, "surrogate": "hinge"}
     model = gmb.GeoMedRegressor(learner=[Tiny, Gaussian], **options).fit(X, Y)
@@ -123,6 +134,7 @@ def mixing_devices_is_noticed():
 OTHERS = (
     series,
     series_with_marks,
+    censoring_and_exposure,
     members_of_other_kinds,
     the_device_as_the_default,
     a_diverged_pilot,

@@ -23,6 +23,7 @@ def errors(tmp_path_factory):
         *KINDS,
         "series",
         "series_with_marks",
+        "censoring_and_exposure",
         "members_of_other_kinds",
         "the_device_as_the_default",
         "a_diverged_pilot",

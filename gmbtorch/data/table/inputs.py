@@ -17,6 +17,8 @@ from gmbtorch.data.table.markers import mask_markers
 from gmbtorch.data.table.names import match_names
 from gmbtorch.utils.checks import check_weights
 
+_MIN_FLAGS = 10  # With fewer of either kind, a feature could match the censored rows by chance.
+
 
 class Sample(NamedTuple):
     """Rows with a known target and a positive weight, and the numbers of any groups.
@@ -116,6 +118,12 @@ def refuse_leak(sample: Sample) -> None:
         for feature in sample.X.filter(regex=rf"(?i)^{re.escape(name)}([._]\d)?$"):
             if sample.X[feature].array.equals(sample.y[name].array):
                 raise ValueError(f"X still has the target column {feature!r}: drop it")
+    if sample.censored is None or min(sample.censored.sum(), (~sample.censored).sum()) < _MIN_FLAGS:
+        return
+    flags = sample.censored != sample.censored[0]
+    for feature, column in sample.X.items():
+        if np.array_equal(pd.factorize(column)[0], flags):
+            raise ValueError(f"X still has {feature!r}, which tells the censored rows: drop it")
 
 
 def as_sample(
