@@ -10,6 +10,7 @@ nav:
   - distributions.md
   - series.md
   - totals.md
+  - demand.md
   - commands.md
   - serving.md
   - options.md

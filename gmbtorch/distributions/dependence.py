@@ -41,6 +41,11 @@ class Dependence(NamedTuple):
         none = torch.zeros(n_series, 0, dtype=torch.float32, device="cpu")
         return cls(step_correlation, none, none.clone(), none.clone(), none.new_ones(n_series))
 
+    @property
+    def loadings(self) -> Tensor:
+        """`[S, k + m]`, on all the passing shocks."""
+        return torch.cat([self.series_loadings, self.weak_loadings], dim=1)
+
     def copula(self, series: Tensor, origins: Tensor, groups: Tensor) -> Copula:
         """Return the copula of W windows.
 
@@ -58,7 +63,7 @@ class Dependence(NamedTuple):
                 loadings[series].where(is_known[:, None], usual), is_known, groups
             )
 
-        passing = by_window(torch.cat([self.series_loadings, self.weak_loadings], dim=1))
+        passing = by_window(self.loadings)
         lasting, persistence = (
             by_window(self.lasting_loadings),
             pad(self.persistence, (0, 1), value=1),

@@ -24,7 +24,8 @@ from gmbtorch.distributions.scaled import SeriesDistribution
 from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest, score_series
 from gmbtorch.estimators.backtest_scores import Scorer
 from gmbtorch.estimators.series import SeriesEstimator
-from gmbtorch.estimators.window_forecasts import WindowForecasts, as_frame
+from gmbtorch.estimators.shared_bias import has_shared_bias
+from gmbtorch.estimators.window_forecasts import WindowForecasts, as_frame, read_dependence
 from gmbtorch.model.analogues import NewForecasts
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.targets import Steps
@@ -52,6 +53,11 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
     def correlation_(self) -> Tensor:
         """`[horizon, horizon]`: the correlation between the steps of a sample path."""
         return self.predictor_.adjustments["step_correlation"]
+
+    @property
+    def tracks_bias_(self) -> bool:
+        """Whether forecasts are corrected by the latest errors of all the series in the history."""
+        return self.track_bias and has_shared_bias(read_dependence(self.predictor_, self._cutoffs))
 
     def predict(
         self, history: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9), future: Any = None
@@ -206,7 +212,9 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
     def _windows(
         self, panel: Panel, origins: Tensor, new: NewForecasts | None = None
     ) -> WindowForecasts:
-        return WindowForecasts(self.predictor_, self.windowing_, self._cutoffs, panel, origins, new)
+        model = self.predictor_, self.windowing_, self._cutoffs
+        windows = WindowForecasts(*model, panel, origins, new)
+        return windows.without_shared_bias() if self.tracks_bias_ else windows
 
     def _has_seen(self, panel: Panel, origins: Tensor) -> Tensor:
         """Return which windows `[n]` start among the rows of `fit`, or of `conformalize`."""

@@ -61,6 +61,8 @@ class SeriesEstimator(BoostedEstimator):
         holidays: A country whose public holidays become future covariates, as an ISO code such as
             "BE", or "US-CA" with a subdivision.
         timezone: The time zone to read times in, such as "Europe/Paris".
+        track_bias: Whether to correct a bias that many series have lately shared, if training shows
+            that theirs last. A series' forecast then depends on the others in the history.
         n_bins: About how many bins make a density.
         bounds: `(lower, upper)`, which no forecast leaves. None infers them for non-negative
             values and for shares.
@@ -82,6 +84,7 @@ class SeriesEstimator(BoostedEstimator):
     future_covariates: Sequence[str] = ()
     holidays: str | None = None
     timezone: str | None = None
+    track_bias: bool = True
     n_bins: int = 64
     bounds: Bounds = (None, None)
     learner: Learners = DEFAULT_SERIES_LEARNER

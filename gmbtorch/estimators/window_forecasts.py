@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import pandas as pd
 import torch
@@ -16,11 +16,13 @@ from gmbtorch.distributions.conformal_levels import ConformalLevels, quantiles_b
 from gmbtorch.distributions.copula import Copula, PathSampler
 from gmbtorch.distributions.dependence import Dependence
 from gmbtorch.distributions.mixture import MergedDistribution
-from gmbtorch.distributions.scaled import SeriesDistribution
+from gmbtorch.distributions.scaled import Scaling, SeriesDistribution
 from gmbtorch.distributions.scores import draw_pit
 from gmbtorch.distributions.totals import TotalForecasts, default_paths, forecast_totals
+from gmbtorch.estimators.shared_bias import measure_bias, shift_scores
 from gmbtorch.model.analogues import NewForecasts
 from gmbtorch.model.predictor import Predictor
+from gmbtorch.targets import Steps
 
 
 class Outcomes(NamedTuple):
@@ -46,6 +48,7 @@ class WindowForecasts:
     Attributes:
         origins: `[W]`, the panel's slot of each window's first step.
         new: The forecasts of any series that have no history.
+        shifts: `[W, horizon]`, any correction of a shared bias, in normal scores.
     """
 
     predictor: Predictor
@@ -54,6 +57,7 @@ class WindowForecasts:
     panel: Panel
     origins: Tensor
     new: NewForecasts | None = None
+    shifts: Tensor | None = None
 
     @property
     def slots(self) -> Tensor:
@@ -66,14 +70,21 @@ class WindowForecasts:
         return self.panel.series_at(self.origins)
 
     def take(self, windows: Tensor) -> Self:
-        return replace(self, origins=self.origins[windows])
+        shifts = None if self.shifts is None else self.shifts[windows]
+        return replace(self, origins=self.origins[windows], shifts=shifts)
+
+    def without_shared_bias(self) -> Self:
+        """Return the forecasts, corrected for the bias that these series have lately shared."""
+        inputs = self.predictor, self.windowing, self.panel, self.origins
+        return replace(self, shifts=measure_bias(*inputs, self._trained))
 
     def __iter__(self) -> Iterator[SeriesDistribution]:
-        return map(self._forecast, self.origins.split(self.windowing.chunk_size))
+        chunks = torch.arange(len(self.origins), device="cpu").split(self.windowing.chunk_size)
+        return (self.take(windows)._forecast() for windows in chunks)
 
     def distribution(self) -> SeriesDistribution:
         """Return all the forecasts as one distribution `[W, horizon]`."""
-        forecast = self._forecast(self.origins)
+        forecast = self._forecast()
         forecast.copula = self.copula()
         return forecast
 
@@ -103,14 +114,7 @@ class WindowForecasts:
 
     def copula(self, groups: Tensor | None = None) -> Copula:
         """Return the windows' copula. A new series moves like the others in its group `[W]`."""
-        adjustments = self.predictor.adjustments
-        # Models of format 1 know only how the steps depend on each other.
-        dependence = Dependence.between_steps(
-            adjustments["step_correlation"], len(self.cutoffs.ids)
-        )
-        if all(name in adjustments for name in Dependence._fields):
-            dependence = Dependence(*(adjustments[name] for name in Dependence._fields))
-        trained = self.cutoffs.find(self.panel)[self.series]
+        dependence, trained = read_dependence(self.predictor, self.cutoffs), self._trained
         groups = torch.zeros_like(trained) if groups is None else groups
         copula = dependence.copula(trained, -self.panel.ages(self.origins), groups)
         return self.new.with_size_errors(copula, self.series) if self.new else copula
@@ -148,14 +152,27 @@ class WindowForecasts:
     def _conformal(self) -> ConformalLevels:
         return ConformalLevels(self.predictor.adjustments.get("conformal_scores"))
 
-    def _forecast(self, origins: Tensor) -> SeriesDistribution:
-        series = self.panel.series_at(origins)
-        if self.new is None or not (is_new := self.new.positions[series] >= 0).any():
-            return self.predictor.forecast(self.windowing.chunks(self.panel, origins))
-        new = self.new.distribution[self.new.positions[series[is_new]]]
+    @property
+    def _trained(self) -> Tensor:
+        """The position `[W]` of each window's series in training, or -1 if it is new."""
+        return self.cutoffs.find(self.panel)[self.series]
+
+    def _forecast(self) -> SeriesDistribution:
+        if self.new is None or not (is_new := self.new.positions[self.series] >= 0).any():
+            return self._from_history()
+        new = self.new.distribution[self.new.positions[self.series[is_new]]]
         if is_new.all():
             return new
-        return MergedDistribution(self._forecast(origins[~is_new]), new, is_new)
+        return MergedDistribution(self.take(~is_new)._from_history(), new, is_new)
+
+    def _from_history(self) -> SeriesDistribution:
+        chunks = self.windowing.chunks(self.panel, self.origins)
+        if self.shifts is None:
+            return self.predictor.forecast(chunks)
+        parts = [(self.predictor.points([chunk]), chunk.scaling) for chunk in chunks]
+        points, scalings = zip(*parts, strict=True)
+        shifted = shift_scores(torch.cat(points), self.shifts.flatten())
+        return cast(Steps, self.predictor.target).distribution(shifted, Scaling.cat(scalings))
 
     def _impute(self, outcomes: Outcomes, is_censored: Tensor) -> None:
         """Replace the censored values and their PITs, in place, by draws from above the bounds."""
@@ -171,6 +188,14 @@ class WindowForecasts:
         for some, forecast in zip(chunks, self.take(windows), strict=True):
             imputed = forecast.icdf(pit[some].nan_to_num(0.5)).maximum(y[some])
             y[some] = imputed.where(is_censored[some], y[some])
+
+
+def read_dependence(predictor: Predictor, cutoffs: TrainingCutoffs) -> Dependence:
+    """Return a model's dependence. That of format 1 is only between the steps."""
+    adjustments = predictor.adjustments
+    if all(name in adjustments for name in Dependence._fields):
+        return Dependence(*(adjustments[name] for name in Dependence._fields))
+    return Dependence.between_steps(adjustments["step_correlation"], len(cutoffs.ids))
 
 
 def as_frame(table: Tensor, quantiles: Sequence[float]) -> pd.DataFrame:

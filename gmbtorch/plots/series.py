@@ -83,10 +83,10 @@ def _forecast_some(
     ids: Sequence[Any],
     levels: list[float],
 ) -> pd.DataFrame:
-    """Forecast just these series, unless one is new, and so needs all the others."""
+    """Forecast just these series, unless the others have a say: in a new one, or in the bias."""
     column = model.encoder_.roles.id
     names = past[column].drop_duplicates().tolist()
-    if ((wanted := find_levels(pd.Series(ids), names)) >= 0).all():
+    if ((wanted := find_levels(pd.Series(ids), names)) >= 0).all() and not model.tracks_bias_:
         past = past[np.isin(find_levels(past[column], names), wanted)]
         if future is not None:
             future = with_names_matched(as_table(future, "future"), [column])
