@@ -24,7 +24,7 @@ class EstimatorOptions(BoostingOptions):
         batch_size: The rows in a step. "auto" is 128, or 256 from 2,000 rows, or 512 from 100,000.
             For series it counts windows, and "auto" is 64.
         steps_per_round: The most steps that a member trains for. "auto" is `18 * rows ** 0.4` and
-            at least 261, times the preset's factor. Series take a seventh of that, where a row is
+            at least 261, times the preset's factor. Series take a sixth of that, where a row is
             one step of a window.
         validation_fraction: The share of the rows that picks how many members to keep, if there is
             no `eval_set`. In a table that is at most 20,000 rows, and none if under 5. "auto" is

@@ -3,4 +3,4 @@
 from importlib.util import find_spec
 
 if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
-    raise ImportError(f"exporting needs {', '.join(missing)}: pip install 'gmbtorch[onnx]'")
+    raise ImportError(f"exporting needs {', '.join(missing)}: install gmbtorch with its onnx extra")
