@@ -213,7 +213,7 @@ def test_a_missing_package_is_named(tmp_path, monkeypatch):
     for name in [name for name in sys.modules if name.startswith(exporters)]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(SystemExit, match=r"needs onnxscript: pip install 'gmbtorch\[onnx\]'"):
+    with pytest.raises(SystemExit, match=r"needs onnxscript: install gmbtorch with its onnx extra"):
         run(export, ["--model", str(RELEASED / "labels.safetensors"), "--out", str(tmp_path / "m")])
 
 
