@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gmbtorch import plots
-from gmbtorch.data.table.columns import is_blank
 from gmbtorch.data.table.inputs import Sample
 from gmbtorch.estimators.table import (
     GeoMedEstimator,
@@ -116,7 +115,8 @@ def _dependence_sections(
     """Yield a plot of how the forecasts change with the first of the `columns`, if there is any."""
     rows = rows.take(np.random.default_rng(0).permutation(len(rows.y))[:_DRAWN_ROWS])
     X, exposure = rows.X, rows.exposure
-    names = [name for name in columns if not is_blank(X[[name]]).all()][:_DRAWN_COLUMNS]
+    is_unknown = pd.DataFrame(model.encoder_.encode(X).is_unknown, columns=[*model.encoder_.columns])
+    names = [name for name in columns if not is_unknown[name].all()][:_DRAWN_COLUMNS]
     # Where most outcomes are zero, the bands would only dwarf the mean.
     levels = [] if model.ensemble_.target.is_mostly_one_value else [0.1, 0.9]
     if curves := [partial_dependence(model, X, name, levels, exposure=exposure) for name in names]:

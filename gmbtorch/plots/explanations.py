@@ -80,7 +80,7 @@ def _draw_dependence(axes: Axes, curves: pd.DataFrame) -> None:
     is_curve = values.dtype.kind in "iufM" and len(values) > 2
     places = values if is_curve else np.arange(len(values))
     style = "-" if is_curve else "o"
-    if "mean" in curves.columns:
+    if curves.attrs.get("has_quantiles"):
         levels = sorted(float(name[1:]) for name in curves.columns.drop("mean"))
         for shade in range(len(levels) // 2):
             low, high = levels[shade], levels[-1 - shade]

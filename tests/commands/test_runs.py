@@ -51,11 +51,12 @@ def test_the_report_is_self_contained_and_a_users_text_stays_text():
     for page in map(Page, ["run/report.html", "again.html"]):
         assert not page.tags & {"script", "b", "i", "link"}
         assert {name, value, "Scores", "Actual against predicted", "Hardest rows"} <= set(page.text)
-        assert len(page.sources) == 5
+        assert len(page.sources) == 6
         images = [
             base64.b64decode(s.removeprefix("data:image/svg+xml;base64,")) for s in page.sources
         ]
-        assert name in ElementTree.fromstring(images[-2]).itertext()
+        for importance_or_dependence in images[-3:-1]:
+            assert name in ElementTree.fromstring(importance_or_dependence).itertext()
 
 
 def test_the_same_command_resumes_to_the_same_model(capsys):

@@ -65,7 +65,8 @@ def partial_dependence(
     if target.is_ordered:
         names = ["mean", *(f"q{level}" for level in quantiles)]
     frame = pd.DataFrame(averages, grid, names)
-    frame.attrs["name"] = model.target_names_[0] if target.is_ordered else target.output_name
+    quantity = model.target_names_[0] if target.is_ordered else target.output_name
+    frame.attrs = {"name": quantity, "has_quantiles": target.is_ordered}
     return frame
 
 
