@@ -115,7 +115,9 @@ def _dependence_sections(
     """Yield a plot of how the forecasts change with the first of the `columns`, if there is any."""
     rows = rows.take(np.random.default_rng(0).permutation(len(rows.y))[:_DRAWN_ROWS])
     X, exposure = rows.X, rows.exposure
-    is_unknown = pd.DataFrame(model.encoder_.encode(X).is_unknown, columns=[*model.encoder_.columns])
+    is_unknown = pd.DataFrame(
+        model.encoder_.encode(X).is_unknown, columns=[*model.encoder_.columns]
+    )
     names = [name for name in columns if not is_unknown[name].all()][:_DRAWN_COLUMNS]
     # Where most outcomes are zero, the bands would only dwarf the mean.
     levels = [] if model.ensemble_.target.is_mostly_one_value else [0.1, 0.9]

@@ -123,7 +123,7 @@ def test_a_learner_and_a_logger_are_named_by_their_class_paths():
     )
     options = f"--learner support.Tiny --learner_args.width 5 --logger {logger.replace(' ', '')}"
     run(train, f"{TRAIN} --out run {options}")
-    assert len(pd.read_csv(next(Path("logs").rglob("metrics.csv")))) == 3
+    assert pd.read_csv(next(Path("logs").rglob("metrics.csv")))["boost/epsilon"].count() == 3
     with pytest.raises(SystemExit, match="--learner"):
         run(predict, "--model run --data line.csv --out forecast.csv")
     run(predict, "--model run --data line.csv --out forecast.csv --learner support.Tiny")
