@@ -94,6 +94,17 @@ def accuracy(model, frame, starts):
     yield {"forecast": "LightGBM"} | scores(lightgbm(frame, starts), frame)
 
 
+def brand_totals(model, frame, starts):
+    """Score the totals of the weeks and brands for which every store's sales are known."""
+    actual = frame.groupby(["brand", "ds"]).y.sum(min_count=frame.store.nunique()).dropna()
+    weekly = pd.concat(
+        model.predict_totals(frame[frame.ds < start], "brand", [0.05, 0.95], frame)
+        for start in starts
+    ).join(actual, on=["brand", "ds"], how="inner")
+    covered = weekly.y.between(weekly["q0.05"], weekly["q0.95"])
+    yield {"totals": "brand and week", "values": len(weekly), "90% coverage": covered.mean()}
+
+
 def new_items(model, frame, starts, settings, n_folds):
     """Withhold a fifth of the series from both the fit and the history, each fifth in turn."""
     with_history = forecast(model, frame, starts)
@@ -118,6 +129,7 @@ if __name__ == "__main__":
     model = fit(frame, starts, options.settings)
     jobs = {
         "accuracy": accuracy(model, frame, starts),
+        "totals": brand_totals(model, frame, starts),
         "new": new_items(model, frame, starts, options.settings, options.fifths),
     }
     for name in options.only:

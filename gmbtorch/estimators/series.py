@@ -259,14 +259,11 @@ class SeriesEstimator(BoostedEstimator):
             )
         if encoder.roles.future:
             encoder.add_future(panel, windowing.ahead(panel.stops).flatten(), plans)
-        if not is_new.any():
-            return panel, panel.stops, None
-        traits = Traits.of(rows, encoder.static)
-        return (
-            panel,
-            panel.stops,
-            forecast_new_series(self.predictor_, windowing, panel, traits, is_new),
-        )
+        new_forecasts = None
+        if is_new.any():
+            traits = Traits.of(rows, encoder.static)
+            new_forecasts = forecast_new_series(self.predictor_, windowing, panel, traits, is_new)
+        return panel, panel.stops, new_forecasts
 
     def _index(self, panel: Panel, slots: Tensor) -> pd.Index:
         """Return the id, if the series have one, and the time of each slot."""

@@ -46,6 +46,15 @@ def test_a_large_and_rare_effect_is_forecast_in_full(factor, offset, rng, tmp_pa
     np.testing.assert_allclose(mean[:, -1], levels, rtol=0.1)
 
 
+def test_each_series_responds_to_the_price_by_its_own_elasticity(rng, tmp_path):
+    price = np.where(rng.random((30, 120)) < 0.2, 2.0, 3.0)
+    price[:, -HORIZON:] = 3, 3, 3, 2, 3
+    elasticity = np.tile([1, 4], 15)[:, None]
+    y = 100 * (price / 3) ** -elasticity * rng.lognormal(0, 0.1, price.shape)
+    mean = forecast_last_days(tmp_path, y, price=price).mean.numpy()
+    np.testing.assert_allclose(mean[:, -2] / mean[:, -1], 1.5 ** elasticity[:, 0], rtol=0.2)
+
+
 def test_what_began_in_the_latest_rows_is_learned(rng, tmp_path):
     setting = rng.integers(0, 2, (20, 250)) * (np.arange(250) >= 222)
     y = 100 + 30 * setting + 3 * rng.normal(size=setting.shape)

@@ -159,6 +159,29 @@ def test_a_model_without_covariates_takes_new_series_from_any_number_of_others(d
     assert new["mean"].between(sizes.min() / 2, 3 * sizes.max()).all()
 
 
+@pytest.mark.parametrize(
+    ("times", "columns", "options"),
+    [
+        ({"freq": "h", "tz": "Europe/Paris"}, {}, {"holidays": "FR"}),
+        ({"freq": "ME"}, {"unique_id": lambda f: f.unique_id.astype("category")}, {}),
+        ({}, {"ds": lambda f: f.index % 47}, {"static_covariates": ["unique_id"]}),
+        ({}, {"y": 5.0}, {"absent": "zero"}),
+        ({}, {"y": lambda f: (f.y / 12).clip(0, 1), "seen": True}, {"past_covariates": ["seen"]}),
+    ],
+    ids=["hours", "months", "steps", "constant", "shares"],
+)
+def test_new_series_of_other_kinds_get_their_times_and_bounds(times, columns, options):
+    frame = waves(5, 47, **times).assign(**columns)
+    history = frame[(frame.index % 47 < 40) & (frame.unique_id != "s4")]
+    model = forecaster(n_rounds=1, steps_per_round=5, **options).fit(history)
+    found = model.predict(history, [0.001, 0.999], frame[["unique_id", "ds"]])[-7:]
+    assert found.unique_id.tolist() == ["s4"] * 7
+    assert found.ds.tolist() == frame.ds[-7:].tolist()
+    assert found["mean"].between(found["q0.001"], found["q0.999"]).all()
+    lower, upper = model.windowing_.support.inferred
+    assert lower <= found["q0.001"].min() <= found["q0.999"].max() <= upper
+
+
 def test_an_item_that_was_never_in_stock_is_forecast_as_a_new_one():
     frame = waves(4, 60).assign(out=lambda f: f.unique_id == "s1", y=lambda f: f.y * ~f.out)
     model = forecaster(n_rounds=1, steps_per_round=10).fit(frame, censored="out")

@@ -18,10 +18,12 @@ from gmbtorch.utils.devices import constant
 
 _MAX_PAIRS = 200_000
 _MIN_PAIRS_PER_FEATURE = 10
-_MIN_GAIN = 0.03  # The share of the error that the effects must remove to be used.
+_MIN_IMPROVEMENT = 0.03  # The share of the error that the effects must remove to be used.
 _NEWTON_STEPS = 12
 _PRIOR_PRECISION = 16  # Of a log factor, in units of the shares' noise.
 _MAX_LOG_FACTOR = 7.0
+_GAIN_STEPS, _MAX_GAIN_STEP = 3, 0.5
+_MIN_GAIN_SPREAD, _MIN_GAIN_PENALTY, _STANDARD_ERRORS = 0.1, 0.05, 2
 # A value whose factor is this far below the others, as on a closed day, says nothing of the level.
 _FAINT = 1 / 20
 
@@ -34,22 +36,46 @@ class CovariateEffects:
         coefficients: One for each feature.
         multiplies: If True, the function is the log of a factor. If False, it is added.
         limits: Its least and greatest value in training, which it never leaves.
+        lag: The steps between the values that were compared.
+        gain_penalty: If series clearly differ in how strongly they respond, each window multiplies
+            the function by a gain of its own. This ridge penalty draws that gain towards 1.
     """
 
     coefficients: list[float]
     multiplies: bool
     limits: list[float]
+    lag: int = 1
+    gain_penalty: float | None = None
 
-    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, features: Tensor, gains: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return `offset` and `factor` `[...]`, where `value = offset + factor * plain value`."""
         effect = (features @ constant(self.coefficients, features)).double().clamp(*self.limits)
+        if gains is not None:
+            effect = (gains * effect).clamp(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR)
         if self.multiplies:
             return torch.zeros_like(effect), effect.exp()
         return effect, torch.ones_like(effect)
 
-    def remove(self, values: Tensor, features: Tensor) -> Tensor:
+    def gains(self, values: Tensor, features: Tensor) -> Tensor | None:
+        """Return how strongly `[batch, 1]` the `values` `[batch, steps]` respond, or None."""
+        if self.gain_penalty is None:
+            return None
+        effect, later = self(features)[1].log(), values[:, self.lag :]
+        shares = later / (later + values[:, : -self.lag])
+        is_usable = (shares >= 0) & (shares <= 1)
+        changes = (effect[:, self.lag :] - effect[:, : -self.lag]) * is_usable
+        shares, gains = shares.where(is_usable, 0), values.new_ones(len(values), 1)
+        for _ in range(_GAIN_STEPS):  # Newton's method, on the model of `_fit_log_factors`.
+            expected = (gains * changes).sigmoid()
+            slope = (changes * (shares - expected)).sum(1, keepdim=True)
+            curvature = (changes.square() * expected * (1 - expected)).sum(1, keepdim=True)
+            step = (slope - self.gain_penalty * (gains - 1)) / (curvature + self.gain_penalty)
+            gains = gains + step.clamp(-_MAX_GAIN_STEP, _MAX_GAIN_STEP)
+        return gains.clamp_min(0)
+
+    def remove(self, values: Tensor, features: Tensor, gains: Tensor | None = None) -> Tensor:
         """Return the plain values `[batch, steps]`, with NaN for those that the effects drown."""
-        offset, factor = self(features)
+        offset, factor = self(features, gains)
         plain = (values - offset) / factor
         if not self.multiplies or self.limits[0] - self.limits[1] > math.log(_FAINT):
             return plain
@@ -73,8 +99,8 @@ def fit_effects(panel: Panel, season: int, provisional: bool = False) -> Covaria
     changes, weights = (features[1] - features[0]).double(), panel.weights_at(pairs).amin(0)
     units = _inverse_sizes(panel, pairs[1], values)
 
-    def error(effects: CovariateEffects) -> float:
-        offset, factor = effects(features)
+    def error(effects: CovariateEffects, gains: Tensor | None = None) -> float:
+        offset, factor = effects(features, gains)
         plain = (values - offset) / factor
         size = factor.mean(0).minimum(factor.amin(0) / (2 * _FAINT))
         return float(weights @ winsorise(units * (plain[1] - plain[0]).abs() * size))
@@ -85,8 +111,13 @@ def fit_effects(panel: Panel, season: int, provisional: bool = False) -> Covaria
     candidates = [_limited(panel, slopes, multiplies) for multiplies, slopes in fitted.items()]
     if provisional:
         return candidates[-1]
-    best, without = min(candidates, key=error), CovariateEffects([0.0] * n_features, False, [0, 0])
-    return best if error(best) < (1 - _MIN_GAIN) * error(without) else None
+    errors = [error(effects) for effects in candidates]
+    if (factors := candidates[-1]).multiplies and (found := _fit_gains(panel, pairs, factors)):
+        factors.lag, (factors.gain_penalty, gains) = int(pairs[1, 0] - pairs[0, 0]), found
+        errors[-1] = error(factors, gains)
+    without = CovariateEffects([0.0] * n_features, False, [0, 0])
+    is_useful = min(errors) < (1 - _MIN_IMPROVEMENT) * error(without)
+    return candidates[errors.index(min(errors))] if is_useful else None
 
 
 def _pairs(panel: Panel, lag: int) -> Tensor:
@@ -132,6 +163,34 @@ def _fit_log_factors(changes: Tensor, values: Tensor, weights: Tensor) -> Tensor
         curvature.diagonal().add_(penalty)
         slopes += torch.linalg.solve(curvature, weighted @ (shares - expected) - penalty * slopes)
     return slopes
+
+
+def _fit_gains(
+    panel: Panel, pairs: Tensor, effects: CovariateEffects
+) -> tuple[float, Tensor] | None:
+    """Return the penalty on gains and each pair's gain `[n]`, unless the series are too alike.
+
+    What the earlier and the later half of each series agree on is spread, and the rest is noise.
+    """
+    values, changes = panel.values[pairs], effects(panel.future[pairs])[1].log().diff(dim=0)[0]
+    series, expected = panel.series_at(pairs[1]), changes.sigmoid()
+    halves = 2 * series + (2 * pairs[1] > (panel.starts + panel.stops)[series])
+
+    def by_half(terms: Tensor) -> Tensor:
+        return halves.bincount(terms.where(values.sum(0) > 0, 0), 2 * len(panel.starts)).view(-1, 2)
+
+    slopes = by_half(changes * (values[1] / values.sum(0) - expected))
+    curvatures = by_half(changes.square() * expected * (1 - expected))
+    agreement = slopes.prod(1)
+    variance = agreement.sum() / curvatures.prod(1).sum()
+    if not (
+        agreement.sum() > _STANDARD_ERRORS * agreement.norm() and variance > _MIN_GAIN_SPREAD**2
+    ):
+        return None
+    disagreement = (slopes / curvatures).diff()[:, 0].square()
+    noise = (disagreement * curvatures.prod(1) / curvatures.sum(1)).nanmean()
+    penalty = max(float(noise / variance), _MIN_GAIN_PENALTY)
+    return penalty, (1 + slopes.sum(1) / (curvatures.sum(1) + penalty))[series]
 
 
 def _limited(panel: Panel, slopes: Tensor, multiplies: bool) -> CovariateEffects:

@@ -24,6 +24,9 @@ from gmbtorch.data.table.markers import mask_markers
 from gmbtorch.utils.checks import check_choice
 
 _ROLES = ("static", "past", "future")
+# A future covariate also gives its log at a narrower range than a table's column does, since the
+# regression of its effect is linear, and sales tend to be a power of the price.
+_WIDE_RATIO = 1.25
 
 Absent = Literal["zero", "missing"] | None
 
@@ -56,6 +59,10 @@ class PanelEncoder:
             for names in (roles.static, roles.past, roles.future)
         ]
         static, past, future = encoders
+        for name, column in future.columns.items():
+            if isinstance(column, NumberEncoder):
+                values = mask_markers(rows.table[[name]], roles.missing_markers)[name]
+                future.columns[name] = NumberEncoder.fit(values, _WIDE_RATIO)
         encoder = cls(roles, TimeGrid.fit(rows.times, rows.follows, freq), static, past, future)
         if holidays is not None:
             encoder.holidays = HolidayCalendar.fit(holidays, rows.times, encoder.time_grid)

@@ -165,11 +165,14 @@ class Windowing:
         if plans is not None:
             future[:, self.context :] = plans
         is_censored = panel.censored_at(slots[:, : self.context])
-        plain = self._plain(past, future[:, : self.context], is_censored, limits.whole)
+        features, gains = future[:, : self.context], None
+        if self.effects and is_censored is None:  # Capped values would understate a response.
+            gains = self.effects.gains(past, features)
+        plain = self._plain(past, features, is_censored, limits.whole, gains)
         own, anchor, scale = self._standardise(plain, latest_size)
         volatility = scale / (scale + row_mean(plain.abs()))
         if self.effects:
-            offset, factor = self.effects(future[:, self.context :])
+            offset, factor = self.effects(future[:, self.context :], gains)
             anchor, scale = offset + factor * anchor, factor * scale
         covariates = [
             panel.calendar[slots + panel.shifts[series, None]] * inside[..., None],
@@ -215,12 +218,17 @@ class Windowing:
         return cls(**config | parts)  # type: ignore[arg-type]
 
     def _plain(
-        self, past: Tensor, features: Tensor, is_censored: Tensor | None, whole: Tensor
+        self,
+        past: Tensor,
+        features: Tensor,
+        is_censored: Tensor | None,
+        whole: Tensor,
+        gains: Tensor | None = None,
     ) -> Tensor:
         """Return the `past` without its covariates' effects, its outliers or its censoring."""
 
         def without_effects(values: Tensor) -> Tensor:
-            return self.effects.remove(values, features) if self.effects else values
+            return self.effects.remove(values, features, gains) if self.effects else values
 
         plain = mask_outliers(without_effects(past))
         if is_censored is None:

@@ -55,7 +55,7 @@ class NumberEncoder:
     missing_share: float = 0.0
 
     @classmethod
-    def fit(cls, column: pd.Series) -> Self:
+    def fit(cls, column: pd.Series, wide_ratio: float = _WIDE_RATIO) -> Self:
         values = as_numbers(column)
         present = values[~np.isnan(values)]
         if len(present) == 0:
@@ -65,7 +65,7 @@ class NumberEncoder:
         if deviation == 0 and most > least:
             deviation = float(np.median(np.abs(present[present != centre] - centre)))
         log = None
-        if least > 0 and high > _WIDE_RATIO * low:
+        if least > 0 and high > wide_ratio * low:
             log = [least, math.log(centre), (math.log(high) - math.log(low)) / _NORMAL_RANGE]
         missing_share = 1 - len(present) / len(values)
         return cls(centre, deviation, missing_share > 0, log, missing_share=missing_share)
