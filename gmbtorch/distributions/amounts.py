@@ -14,6 +14,7 @@ from gmbtorch.distributions.bins import BinDistributions
 
 _POWER_RANGE = 0.02, 2.5  # At a power of 4, an unbounded tail would have no mean.
 _MAX_LOG_RATIO = 100
+_LOG_UNSEEN_ZERO = math.log(1e-12)  # Keeps a score finite where training had no zero.
 _TINY = 1e-100
 
 
@@ -75,7 +76,7 @@ class AmountDistribution(PredictiveDistribution):
         size = self.to_unit(value)
         stretch = self._positive * size / (self._power * value)
         density = (self._sizes.log_prob(size) + stretch.log()).masked_fill(value < 0, -math.inf)
-        return self._log_zero.where(value == 0, density)
+        return self._log_zero.nan_to_num(neginf=_LOG_UNSEEN_ZERO).where(value == 0, density)
 
     def point_mass(self, value: Any) -> Tensor:
         """Return `P(Y = value)`."""

@@ -111,6 +111,8 @@ class CountDistribution(PredictiveDistribution):
 
     def _search_on(self, counts: Tensor, levels: Tensor) -> Tensor:
         """Return the quantiles, of which the scan has found the `counts` that are small."""
+        if not (counts == _SCANNED_COUNTS).any():
+            return counts
         found, n_rows = counts.flatten().clone(), self.batch_shape.numel()
         flat = CountDistribution(
             BinnedDistribution(self.rates.probs.reshape(n_rows, -1), self.rates.bins),

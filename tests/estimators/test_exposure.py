@@ -79,6 +79,13 @@ def test_forgetting_the_exposure_is_an_error(fitted):
             call()
 
 
+def test_no_rows_and_one_row(fitted):
+    model, _, new = fitted
+    assert model.predict_interval(new.X[:0], exposure=[]).shape == (0, 2)
+    forecasts = model.predict_dist(new.X[:3], exposure=200)
+    np.testing.assert_allclose(forecasts[1].interval(0.9), forecasts.interval(0.9)[1])
+
+
 def test_saving_scoring_and_conformal_intervals(fitted, tmp_path):
     model, _, (X, y, years, *_) = fitted
     model = copy.copy(model).conformalize(X[:2000], y[:2000], exposure=years[:2000])

@@ -75,3 +75,8 @@ def test_without_exposure_the_outcome_is_zero(make):
     for summary in (forecast.mean, forecast.variance, forecast.quantiles(LEVELS), forecast.crps(0)):
         np.testing.assert_allclose(summary, 0, atol=1e-12)
     np.testing.assert_allclose(forecast.point_mass(0), 1)
+
+
+def test_the_crps_of_a_value_below_the_lower_bound():
+    uniform = BinnedDistribution(torch.ones(1), Bins([0, 6]))
+    assert float(uniform.crps(-2)) == pytest.approx(5 - 1)  # E|Y + 2| less half of E|Y - Y'|.

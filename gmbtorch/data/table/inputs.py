@@ -47,7 +47,7 @@ class Sample(NamedTuple):
 
 def join_samples(first: Sample, second: Sample) -> Sample:
     """Return the rows of both samples, without their groups."""
-    X, y = (pd.concat(frames) for frames in zip(first[:2], second[:2], strict=True))
+    X, y = pd.concat([first.X, second.X[first.X.columns]]), pd.concat([first.y, second.y])
     flags = [
         np.zeros(len(s.y), bool) if s.censored is None else s.censored for s in (first, second)
     ]
