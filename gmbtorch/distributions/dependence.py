@@ -9,6 +9,7 @@ from torch.nn.functional import normalize, pad
 
 from gmbtorch.distributions.copula import Copula, borrow_loadings, split_steps
 
+_MAX_SCORE, _TINY_MASS = 3.7, 1e-9
 _MIN_EIGENVALUE = 1e-4
 _MAX_FACTORS, _MAX_WEAK_FACTORS = 8, 128
 _CHANCE_MARGIN = 1.25  # A factor must be this much stronger than any among unrelated series.
@@ -87,10 +88,23 @@ class NormalScores(NamedTuple):
 def normal_scores(points: Tensor, truth: Tensor) -> Tensor:
     """Return the `NormalScores` `[..., 2]` of bins' probabilities and the true bins `[..., d]`."""
     masses = points.double() / points.double().sum(-1, keepdim=True)
-    edges = torch.special.ndtri(masses.cumsum(-1)[..., :-1].clamp(0, 1))
-    densities = pad((-edges.square() / 2).exp() / math.sqrt(math.tau), (1, 1))
-    by_bin = (-densities.diff() / masses).nan_to_num(0).clamp(-3.7, 3.7)
-    return torch.stack([(truth * by_bin).sum(-1), (masses * by_bin.square()).sum(-1)], dim=-1)
+    # A censored truth has the forecast's own shape over all the bins from its bound on.
+    through = masses.cumsum(-1).where(truth > 0, 0).amax(-1)
+    mass = (masses / truth).where(truth > 0, 1).amin(-1)
+    below, above = (through - mass).clamp(0, 1), through.clamp(0, 1)
+    scores = (_density_at(below) - _density_at(above)) / mass
+    scores = scores.where(mass > _TINY_MASS, torch.special.ndtri(above))
+
+    # Only the two bounds are coarse bins. Each hides the variance of a normal tail of its mass.
+    ends = masses[..., [0, -1]].clamp(_TINY_MASS, 1 - _TINY_MASS)
+    densities = _density_at(ends)
+    hidden = ends - torch.special.ndtri(ends) * densities - densities.square() / ends
+    return torch.stack([scores.clamp(-_MAX_SCORE, _MAX_SCORE), 1 - hidden.sum(-1)], dim=-1)
+
+
+def _density_at(levels: Tensor) -> Tensor:
+    """Return the standard normal density at the quantiles of these levels."""
+    return (-torch.special.ndtri(levels).square() / 2).exp() / math.sqrt(math.tau)
 
 
 def fit_correlation(scores: NormalScores) -> Tensor:

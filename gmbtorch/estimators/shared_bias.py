@@ -17,11 +17,11 @@ from gmbtorch.targets.base import PROBABILITY_FLOOR
 
 _MIN_SERIES, _MAX_SERIES = 20, 512
 _MIN_DATES, _MAX_DATES = 4, 8
-_MIN_LASTING_RATIO = 2
+_MIN_LASTING_RATIO = 1.5
 
 
 def has_shared_bias(dependence: Dependence) -> bool:
-    """Return whether the series share far more of their lasting errors than of their passing ones.
+    """Return whether the series share clearly more of lasting errors than of passing ones.
 
     They share both alike if a common shock soon passes, or if each series shows it at once. The
     other series then have nothing to add.

@@ -5,11 +5,13 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from scipy.stats import norm, truncnorm
 from support import forecaster, waves
 
 import gmbtorch as gmb
 from gmbtorch.distributions import copula
 from gmbtorch.distributions.copula import Copula, borrow_loadings
+from gmbtorch.distributions.dependence import normal_scores
 
 
 @pytest.fixture
@@ -107,6 +109,19 @@ def test_the_copula_has_standard_margins_and_the_stated_covariances():
     np.testing.assert_allclose(scores[:, 0].T.corrcoef(), steps, atol=0.01)
     assert scores.sum(-1).T.corrcoef()[0, 1] == pytest.approx(0.3, abs=0.01)
     assert scores[:, 2].T.corrcoef()[0, 2] > 0.7
+
+
+@pytest.mark.parametrize("zero", [0.01, 0.6, 0.95])
+def test_normal_scores_are_the_means_of_truncated_normals(zero):
+    masses = torch.tensor([zero, *[(1 - zero) / 200] * 200, 1e-12], dtype=torch.float64)
+    edges = norm.ppf(masses.numpy().cumsum()[:-2])
+    beyond = masses * (torch.arange(202) > 150)
+    truths = torch.cat([torch.eye(202), beyond[None] / beyond.sum()])
+    scores, resolutions = normal_scores(masses.expand(203, -1), truths).T
+    np.testing.assert_allclose(scores[1:200], truncnorm.mean(edges[:-1], edges[1:]), atol=1e-6)
+    assert float(scores[-1]) == pytest.approx(truncnorm.mean(edges[150], np.inf))
+    assert float(masses @ scores[:-1]) == pytest.approx(0, abs=1e-4)  # Scores are capped.
+    assert float(masses @ scores[:-1].square()) == pytest.approx(float(resolutions[0]), abs=0.005)
 
 
 def test_a_new_series_borrows_what_its_group_shares_and_not_its_noise():
