@@ -78,7 +78,8 @@ def test_a_useless_member_is_reported_and_left_out(status, factor):
 
     booster = boost(epsilon=0.25, extra=[Spoil()], n_rounds=3, monitor=None, holdout=0)
     assert [r["status"] for r in booster.history] == ["accepted", status, "accepted"]
-    assert booster.history[1]["effective_rows"] == booster.history[0]["effective_rows"]
+    before, after = (record["effective_rows"] for record in booster.history[:2])
+    assert after == pytest.approx(before, rel=1e-12)
     assert len(booster.ensemble.members) == 2
 
 

@@ -93,7 +93,7 @@ def test_loggers_and_early_stopping_see_each_round(tmp_path):
     stopper = EarlyStopping("boost/validation_score", min_delta=10, patience=1)
     booster = boost(extra=[stopper], trainer={"logger": logger, "log_every_n_steps": 1})
     assert booster.stop_reason == "the trainer stopped after 2 rounds"
-    logged = pd.read_csv(f"{logger.log_dir}/metrics.csv")["boost/epsilon"]
+    logged = pd.read_csv(f"{logger.log_dir}/metrics.csv")["boost/epsilon"].dropna()
     assert logged.tolist() == pytest.approx([r["epsilon"] for r in booster.history])
 
 
