@@ -27,7 +27,7 @@ def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> T
     fingerprint = digest([n_bins, windowing.config()], panel.tensors.values())
 
     def choose_options(options: EstimatorOptions, _: Pilots) -> EstimatorOptions:
-        return for_series(options, windowing, len(rows))
+        return for_series(options, windowing, len(rows), target.ends[0])
 
     adjustments = partial(fit_window_corrections, rows), partial(fit_copula, rows)
     return Task(target, rows, None, fingerprint, choose_options, *adjustments)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gmbtorch.boosting.descent import Descent, stacked_loss
 from gmbtorch.boosting.optimiser import default_optimiser
 from gmbtorch.boosting.options import Auto
-from gmbtorch.boosting.rates import default_rate
+from gmbtorch.boosting.rates import DEFAULT_RATE, default_rate
 from gmbtorch.boosting.threaded import Training, train_in_threads
 from gmbtorch.data.batches import Batch
 from gmbtorch.learners import DEFAULT_LEARNER
@@ -51,11 +51,12 @@ class BoostingModule(LightningModule):
         super().__init__()
         if not isinstance(target, Target):
             raise TypeError(f"target must be one of gmbtorch.targets, got {target!r}")
-        if learning_rate != "auto":
-            check_number("learning_rate", learning_rate, above=0)
+        self._chooses_rate = learning_rate == "auto"
+        rate = DEFAULT_RATE if learning_rate == "auto" else learning_rate
+        check_number("learning_rate", rate, above=0)
         check_number("weight_decay", weight_decay, least=0)
         self.learner_specs, self.target = as_specs(learner), target
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.learning_rate, self.weight_decay = rate, weight_decay
         self._block: Sequence[Descent] = ()
 
     @property
@@ -75,7 +76,7 @@ class BoostingModule(LightningModule):
         """Hold an untrained learner until the first round, for Lightning to wrap and summarise."""
         example = self.data.train.example
         specs = [spec.sized(example, self.target.out_features) for spec in self.learner_specs]
-        if self.learning_rate == "auto":
+        if self._chooses_rate:
             self.learning_rate = default_rate(self.learner_specs, example, self.target.out_features)
         self._block = ()
         self._hold([Member.create(spec, example) for spec in specs])
@@ -83,7 +84,7 @@ class BoostingModule(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Make the optimiser. This is called again for each epoch, so schedule by step."""
         is_warm = any(descent.spec.is_warm for descent in self._block)
-        rates, steps = (float(self.learning_rate), self.weight_decay), self.data.steps_per_round
+        rates, steps = (self.learning_rate, self.weight_decay), self.data.steps_per_round
         optimizer, schedule = default_optimiser(self.learner, *rates, steps, is_warm, self._stacks)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -126,5 +127,5 @@ class ThreadedModule(BoostingModule):
     def start_block(self, block: Sequence[Descent]) -> None:
         super().start_block(block)
         if self.device.type == "cpu":
-            settings = self.data.batch_size, float(self.learning_rate), self.weight_decay
+            settings = self.data.batch_size, self.learning_rate, self.weight_decay
             train_in_threads([Training(descent, *settings) for descent in block])

@@ -50,7 +50,7 @@ def test_it_is_fitted_scored_reported_saved_and_loaded(tmp_path):
     assert pytest.approx(error) == ours < baseline / 4
     gmb.write_report(tmp_path / "report.html", "wind", model, results)
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert ("degrees off" in page, page.count("<img")) == (True, 4)
+    assert ("degrees off" in page, page.count("<img")) == (True, 5)
 
     model.save(tmp_path)
     np.testing.assert_array_equal(gmb.load(tmp_path).predict(X), model.predict(X))
