@@ -37,7 +37,8 @@ class Descent:
         self._losses: deque[Tensor] = deque(maxlen=_AVERAGED_LOSSES)  # They stay on the device.
         self.stopping = None
         if spec.needs_steps and spec.group is not None:
-            self.stopping = EarlyStopping(spec.member.learner, self._held_out_scores, max_steps)
+            learner, n_rows = spec.member.learner, len(spec.held_out) * booster.train.per_input
+            self.stopping = EarlyStopping(learner, self._held_out_scores, max_steps, n_rows)
 
     @property
     def is_finished(self) -> bool:

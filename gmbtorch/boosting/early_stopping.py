@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from gmbtorch.boosting.averaging import WeightAverage
 from gmbtorch.utils.modules import State, snapshot
 
-_CHECKS_PER_ROUND = 8
-_PATIENCE_CHECKS = 3
+# A tiny table is memorised within a few steps, so its best moment is easier to miss.
+_CHECKS_PER_ROUND, _CHECKS_ON_FEW_ROWS, _FEW_ROWS = 8, 12, 20
+_PATIENCE = 0.4  # The share of a round's checks that may fail in a row.
 _HARMLESS_EXCESS = 0.01
 
 
@@ -20,14 +21,18 @@ class EarlyStopping:
     Args:
         score: Returns the learner's present score `[n]` on each held-out row. Lower is better.
         max_steps: The steps of a whole round.
+        n_rows: How many rows are held out.
 
     Attributes:
         safe_steps: The most steps after which the score was within 1% of the best.
     """
 
-    def __init__(self, learner: nn.Module, score: Callable[[], Tensor], max_steps: int) -> None:
+    def __init__(
+        self, learner: nn.Module, score: Callable[[], Tensor], max_steps: int, n_rows: int
+    ) -> None:
         self.learner, self.score, self.max_steps = learner, score, max_steps
-        self.interval = max(1, max_steps // _CHECKS_PER_ROUND)
+        n_checks = _CHECKS_ON_FEW_ROWS if n_rows < _FEW_ROWS else _CHECKS_PER_ROUND
+        self.interval, self.patience = max(1, max_steps // n_checks), round(_PATIENCE * n_checks)
         self.average = WeightAverage(learner, span=self.interval)
         self.best_scores: Tensor | None = None
         self.best_state: State | None = None
@@ -35,7 +40,7 @@ class EarlyStopping:
 
     @property
     def should_stop(self) -> bool:
-        return self.stale_checks >= _PATIENCE_CHECKS
+        return self.stale_checks >= self.patience
 
     def after_step(self, steps: int) -> None:
         """Take note of the learner after its step number `steps`, counted from 1."""
