@@ -64,7 +64,7 @@ HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
 _STEPS_PER_ROW_OF_TINY_TABLE = 4
 _FOR_SERIES = Regularisation(0.005, 900)
 # Strong decay keeps the odds of a sale from falling as low as an ended item needs.
-_FOR_INTERMITTENT_SERIES, _INTERMITTENT_SHARE = Regularisation(0.005, 180), 0.25
+_FOR_IDLE_SERIES, _MANY_IDLE = Regularisation(0.005, 180), 0.03
 _SERIES_EFFORT = 0.16  # The rows of series repeat one another, and so need fewer steps.
 _SMALL_PANEL = 50_000  # Rows. Fewer take no fewer steps.
 
@@ -139,16 +139,16 @@ def for_rare_outcomes(options: EstimatorOptions, n_rows: int, share: float) -> E
 
 
 def for_series(
-    options: EstimatorOptions, windowing: Windowing, n_windows: int, zero_share: float
+    options: EstimatorOptions, windowing: Windowing, n_windows: int, idle_share: float
 ) -> EstimatorOptions:
-    """Choose the sizes and the rates for series, of which `zero_share` is on the lower bound."""
+    """Choose the sizes and the rates for series, where `idle_share` of the contexts are all 0."""
     for spec in as_specs(options.learner):
         if spec.built_in and spec.factory is not SeasonalMLP:
             raise ValueError(f"learner {spec.name} is for tables, and cannot read series")
     steps = round(_SERIES_EFFORT * default_steps(max(n_windows * windowing.horizon, _SMALL_PANEL)))
     steps = min(steps, 10 + n_windows // 2)  # Windows overlap, so a few dozen are soon memorised.
     preset = PRESETS[options.preset]
-    regularisation = _FOR_INTERMITTENT_SERIES if zero_share > _INTERMITTENT_SHARE else _FOR_SERIES
+    regularisation = _FOR_IDLE_SERIES if idle_share > _MANY_IDLE else _FOR_SERIES
     options = regularisation.apply(_sized(options, preset, 64, steps))
     shape = {name: getattr(windowing, name) for name in ("context", "horizon", "season")}
     return fill_args(options, [SeasonalMLP], width=preset.series_width, **shape)

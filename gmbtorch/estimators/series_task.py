@@ -16,6 +16,7 @@ from gmbtorch.targets import Steps
 from gmbtorch.utils.serialisation import digest
 
 _SAMPLED_ROWS = 50_000
+_CHECKED_WINDOWS = 2000
 
 
 def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> Task:
@@ -27,7 +28,8 @@ def series_task(panel: Panel, windowing: Windowing, n_bins: int, seed: int) -> T
     fingerprint = digest([n_bins, windowing.config()], panel.tensors.values())
 
     def choose_options(options: EstimatorOptions, _: Pilots) -> EstimatorOptions:
-        return for_series(options, windowing, len(rows), target.ends[0])
+        is_idle = (windowing.past(panel, rows.ids[rows.numbers(_CHECKED_WINDOWS)]) == 0).all(1)
+        return for_series(options, windowing, len(rows), float(is_idle.double().mean()))
 
     adjustments = partial(fit_window_corrections, rows), partial(fit_copula, rows)
     return Task(target, rows, None, fingerprint, choose_options, *adjustments)
