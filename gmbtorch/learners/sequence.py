@@ -2,13 +2,48 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from gmbtorch.learners.layers import ByteDropout, Dense
 
+_MAX_FADING = 30  # In the log of a weight. Smaller ones are subnormal, which slows a CPU.
 _MAX_LAGS = 16  # The most seasons that the decoder looks back.
 _MAX_RECENT_STEPS = 256  # The most past values that the encoder reads individually.
 _MIXED_CHANNELS = 2  # The encoder sees each step's channels projected down to this many.
 _STEP_FEATURES = 8  # The number of features that the encoder produces for each forecast step.
+
+
+class RecentStatistics(nn.Module):
+    """Summarises a long past by moving averages, whose memories double from 1 step to all.
+
+    It averages the values, their changes, and the sizes of both and of the changes over a season.
+    From these a small network can tell a trend from a random walk, and either from noise.
+
+    Attributes:
+        out_features: How many averages there are.
+    """
+
+    weights: Tensor
+
+    def __init__(self, context: int, season: int) -> None:
+        super().__init__()
+        memories = 2 ** torch.arange(max(context - 1, 1).bit_length())
+        ages = torch.arange(context - 1, -1, -1)[:, None]
+        weights = (-(ages / memories).clamp_max(_MAX_FADING)).exp()
+        self.register_buffer("weights", weights, persistent=False)
+        self.season, self.out_features = min(max(season, 2), context), 5 * len(memories)
+
+    def forward(self, values: Tensor, is_known: Tensor) -> Tensor:
+        """Map `values` and `is_known`, each `[batch, context]`, to `[batch, out_features]`."""
+
+        def changes(lag: int) -> tuple[Tensor, Tensor]:
+            both_known = is_known * pad(is_known, (lag, 0))[:, :-lag]
+            return (values - pad(values, (lag, 0))[:, :-lag]) * both_known, both_known
+
+        (step, has_step), (seasonal, has_seasonal) = changes(1), changes(self.season)
+        terms = torch.stack([values, values.abs(), step, step.abs(), seasonal.abs()], dim=1)
+        masks = torch.stack([is_known, is_known, has_step, has_step, has_seasonal], dim=1)
+        return (terms @ self.weights / (masks @ self.weights + 1e-3)).flatten(1)
 
 
 class SeasonalMLP(nn.Module):
@@ -19,7 +54,7 @@ class SeasonalMLP(nn.Module):
     steps, and the values a whole number of seasons earlier. So a seasonal pattern or a covariate's
     effect is learned once, rather than separately for each step.
 
-    The forecaster sets `context`, `horizon` and `season`.
+    The forecaster sets `context`, `horizon` and `season`, and turns on `statistics`.
 
     Args:
         in_features: The number of input channels. Channel 0 holds the series' value, and channel 1
@@ -30,6 +65,7 @@ class SeasonalMLP(nn.Module):
         season: The length of a season, in steps.
         width: The number of units in each encoder layer. The decoder has half as many.
         dropout: The dropout rate in the encoder.
+        statistics: Whether the encoder and the decoder also get moving averages of the whole past.
 
     Examples:
         >>> SeasonalMLP(6, 4 * 3, context=20, horizon=4, season=7)(torch.zeros(2, 24, 6)).shape
@@ -48,6 +84,7 @@ class SeasonalMLP(nn.Module):
         season: int = 1,
         width: int = 192,
         dropout: float = 0.2,
+        statistics: bool = False,
     ) -> None:
         super().__init__()
         self.context, self.horizon = context, horizon
@@ -58,8 +95,10 @@ class SeasonalMLP(nn.Module):
         lagged = (lagged - season * torch.arange(1, n_lags + 1)).clamp_min(0)
         self.register_buffer("lagged", lagged, persistent=False)
 
+        self.statistics = RecentStatistics(context, season) if statistics else None
+        n_summary = 4 * in_features + (self.statistics.out_features if self.statistics else 0)
         self.mix = nn.Linear(in_features, _MIXED_CHANNELS)
-        n_inputs = self.recent + _MIXED_CHANNELS * (self.cycle + horizon) + 4 * in_features
+        n_inputs = self.recent + _MIXED_CHANNELS * (self.cycle + horizon) + n_summary
         self.encoder = nn.Sequential(
             Dense(n_inputs, width),
             nn.ReLU(),
@@ -70,7 +109,7 @@ class SeasonalMLP(nn.Module):
         )
         inner = width // 2
         self.to_steps = nn.Linear(width, horizon * _STEP_FEATURES)
-        self.to_all = nn.Linear(width + 4 * in_features, inner)
+        self.to_all = nn.Linear(width + n_summary, inner)
         self.places = nn.Parameter(torch.zeros(horizon, inner))
         n_own = _STEP_FEATURES + 4 * in_features + 2 * n_lags
         self.to_own = Dense(n_own, inner)
@@ -87,6 +126,9 @@ class SeasonalMLP(nn.Module):
         summary = torch.cat(
             [past[:, -1], past[:, -self.cycle :].mean(1), past.mean(1), ahead.mean(1)], dim=1
         )
+        if self.statistics:
+            values, is_known = past[..., :2].movedim(2, 0).contiguous()
+            summary = torch.cat([summary, self.statistics(values, is_known)], dim=1)
         mixed = self.mix(x[:, self.context - self.cycle :]).flatten(1)
         state = self.encoder(torch.cat([past[:, -self.recent :, 0], mixed, summary], dim=1))
 

@@ -173,7 +173,7 @@ def test_a_rehearsal_is_judged_on_the_latest_dates_and_the_members_learn_from_th
 
 
 def test_each_step_of_a_window_has_its_own_weight_and_is_drawn_by_it(daily, monkeypatch):
-    monkeypatch.setattr("gmbtorch.data.series.rows._SHIFTED_SHARE", 0)
+    monkeypatch.setattr(WindowRows, "_shifted_share", 0)
     monkeypatch.setattr("gmbtorch.data.series.rows._YOUNG_SHARE", 0)
     panel = daily.encoder_(daily.encoder_.read(waves(1, 20), None), 7)
     rows = WindowRows.of(panel, daily.windowing_, seed=0)

@@ -11,35 +11,29 @@ from torch.nn.functional import pad
 
 # In the seasonal pattern, each season has this weight relative to the season after it.
 _CYCLE_DECAY = 0.75
-# The mean's error over the previous value's: in pure noise, and where the two get equal weight.
-_NOISE_RATIO, _UNDECIDED_RATIO = math.sqrt(0.5), 0.9
 # A row needs this many known values, and an outlier lies this many ranges beyond the other values.
 _MIN_VALUES_FOR_OUTLIERS, _OUTLIER_RANGES = 12, 10
 
 
-def blended_anchor(
-    past: Tensor, horizon: int, season: int, may_average: bool
-) -> tuple[Tensor, Tensor]:
+def blended_anchor(past: Tensor, horizon: int, season: int) -> tuple[Tensor, Tensor]:
     """Return a baseline forecast `[batch, context + horizon]` and its typical error `[batch, 1]`.
 
     The forecast blends the seasonal pattern with the last known value, and favours whichever would
     have had the smaller error in `past`. The caller must shift `past` so that its last known value
-    is 0. If it `may_average`, the mean stands in for the last value as far as the past is noise.
+    is 0. Only models of format 1 use it.
     """
     whole_seasons = season * math.ceil(horizon / 2 / season)
-    seasonal_error = _typical_change(past, whole_seasons)
+    seasonal_error = typical_change(past, whole_seasons)
     lags = [1 + (horizon - 1) * third // 3 for third in range(4)]
-    flat_error = row_mean(torch.cat([_typical_change(past, lag) for lag in lags], dim=1))
+    flat_error = row_mean(torch.cat([typical_change(past, lag) for lag in lags], dim=1))
     # An error estimate is NaN if the past is too short for the lag, or repeats exactly at the lag.
     deviation = mean_deviation(past)
     flat_error = flat_error.where(~flat_error.isnan(), deviation)
     repeats = (past[:, whole_seasons:] == past[:, :-whole_seasons]).any(1, keepdim=True)
     seasonal_error = seasonal_error.where(~seasonal_error.isnan(), flat_error * ~repeats)
-    noisiness = _noisiness(past, deviation) * may_average
-    level_error = flat_error * (1 - (1 - _NOISE_RATIO) * noisiness)
-    trust = (1 / (1 + (seasonal_error / level_error) ** 4)).nan_to_num(0)
+    trust = (1 / (1 + (seasonal_error / flat_error) ** 4)).nan_to_num(0)
     error = flat_error.lerp(seasonal_error, trust) + deviation / 1000
-    return trust * _pattern(past, horizon, season) + (1 - trust) * noisiness * row_mean(past), error
+    return trust * _pattern(past, horizon, season), error
 
 
 def by_phase(past: Tensor, season: int) -> Tensor:
@@ -82,14 +76,7 @@ def mask_outliers(past: Tensor) -> Tensor:
     return past.masked_fill(is_outlier & enough & (reach > 0), math.nan)
 
 
-def _noisiness(past: Tensor, deviation: Tensor) -> Tensor:
-    """Return `[batch, 1]`, near 1 where the mean is a better guess than the previous value."""
-    n_known = (~past.isnan()).sum(1, keepdim=True)
-    ratio = deviation * n_known / (n_known - 1) / row_mean(past.diff().abs())
-    return (1 / (1 + (ratio / _UNDECIDED_RATIO) ** 8)).nan_to_num(0)
-
-
-def _typical_change(past: Tensor, lag: int) -> Tensor:
+def typical_change(past: Tensor, lag: int) -> Tensor:
     """Return the mean size `[batch, 1]` of the non-zero changes over `lag` steps.
 
     Zero changes are left out, because they would understate the scale of a mostly flat series.

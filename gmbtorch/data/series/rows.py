@@ -23,7 +23,9 @@ _YOUNG_SHARE = 0.08
 # outcomes are trained on as the values that stand in for them.
 _FILLED_SHARE = 0.25
 _MIN_SHIFT_AGE = 4  # A younger shift looks like an outlier, and would teach heavy tails.
-_SHIFTED_SHARE, _SHIFT_SIZE = 0.2, 0.6  # The size is the deviation of the log of the factor.
+_SHIFT_SIZE = 0.9  # The deviation of the log of the factor.
+# Many series show real changes of level, which simulated ones would only drown.
+_MOST_SHIFTED, _LEAST_SHIFTED, _FEW_SERIES = 0.3, 0.02, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +69,16 @@ class WindowRows(Rows):
                 is_censored = is_censored & ~is_filled
             if generator:
                 limits = windowing.support.limits(past)
-                past, ahead = _with_level_shifts(past, ahead, limits, generator)
+                past, ahead = _with_level_shifts(
+                    past, ahead, limits, self._shifted_share, generator
+                )
                 lengths = _some_cut_short(past, generator)
             x, scaling = windowing.inputs(panel, origins, past, lengths)
             yield x, windowing.outcomes(origins, ahead, scaling, is_censored)
+
+    @property
+    def _shifted_share(self) -> float:
+        return max(_MOST_SHIFTED * min(_FEW_SERIES / len(self.panel.starts), 1), _LEAST_SHIFTED)
 
     @cached_property
     def _filled_values(self) -> Tensor:
@@ -98,9 +106,9 @@ def _some_cut_short(past: Tensor, generator: Generator) -> Tensor:
 
 
 def _with_level_shifts(
-    past: Tensor, ahead: Tensor, limits: Limits, generator: Generator
+    past: Tensor, ahead: Tensor, limits: Limits, share: float, generator: Generator
 ) -> tuple[Tensor, Tensor]:
-    """Rescale some of the windows by a random factor, from a random time in their past on.
+    """Rescale a `share` of the windows by a random factor, from a random time in their past on.
 
     Training data seldom show a lasting change of level. Without examples, a network memorises the
     usual level, and after a real change it goes on forecasting a return to that level.
@@ -111,9 +119,9 @@ def _with_level_shifts(
     factors = (_SHIFT_SIZE * torch.special.ndtri(size.clamp_min(1e-6))).exp()
     ages = torch.arange(context, -ahead.shape[1], -1, device=past.device)
     shifted = (
-        (chance < _SHIFTED_SHARE)
+        (chance < share)
         & limits.upper.isinf()
-        & (ages <= _MIN_SHIFT_AGE + when**2 * context / 2)
+        & (ages <= _MIN_SHIFT_AGE * max(context / 2 / _MIN_SHIFT_AGE, 1) ** when)
     )
     values, floor = torch.cat([past, ahead], dim=1), limits.lower.nan_to_num(neginf=0)
     moved = floor + factors * (values - floor)

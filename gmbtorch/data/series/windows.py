@@ -19,6 +19,7 @@ from gmbtorch.data.series.anchors import (
     mean_deviation,
     row_mean,
 )
+from gmbtorch.data.series.decomposition import decomposed_anchor
 from gmbtorch.data.series.effects import CovariateEffects, fit_effects
 from gmbtorch.data.series.imputation import GOLDEN_RATIO, impute
 from gmbtorch.data.series.panel import Panel
@@ -46,11 +47,13 @@ class Windowing:
         support: The values that the series can take.
         typical: The scale of a series that has only ever been zero.
         relative_scale: A window's usual scale, as a share of the size of its values. It stands in
-            where few values are known. Models of format 1 have none. They also give every past of
-            zeros the `typical` scale, and their anchor never averages.
+            where few values are known. Models of format 1 have none, and give every past of zeros
+            the `typical` scale.
         effects: What the future covariates do to a value, if a simple regression finds much.
         has_zeros: Whether training had values on the lower bound, which then get channels.
         has_censoring: Whether training had censored values, which then get a channel.
+        seasons: Those whose patterns make the anchor. Models of format 1 have a simpler anchor.
+        patternless_scale: The `relative_scale` without those patterns, as before they have shown.
     """
 
     context: int
@@ -62,6 +65,8 @@ class Windowing:
     effects: CovariateEffects | None = None
     has_zeros: bool | None = None
     has_censoring: bool | None = None
+    seasons: list[int] | None = None
+    patternless_scale: float | None = None
 
     def __post_init__(self) -> None:
         check_limit("horizon", self.horizon, MAX_HORIZON)
@@ -72,20 +77,28 @@ class Windowing:
             )
 
     @classmethod
-    def fit(cls, panel: Panel, context: int, horizon: int, season: int, bounds: Bounds) -> Self:
+    def fit(
+        cls, panel: Panel, context: int, horizon: int, seasons: list[int], bounds: Bounds
+    ) -> Self:
+        season = seasons[0] if seasons else 1
+        visible = [n for n in seasons if n > 1 and (n == season or 1.5 * n <= context)]
         (slots,) = (~panel.values.isnan()).nonzero(as_tuple=True)
         sizes = panel.latest_size(subsample(slots, _MAX_CHUNK_WINDOWS, seed=0) + 1)
         # A series that has only been zero is more like the small series than the large ones.
         typical = float(sizes[sizes > 0].quantile(0.1)) if sizes.any() else 1.0
         support, effects = Support.fit(panel.values[slots], bounds), fit_effects(panel, season)
-        plain = cls(context, horizon, season, support, typical, effects=effects)
+        plain = cls(context, horizon, season, support, typical, effects=effects, seasons=visible)
 
         origins = subsample(slots, plain.chunk_size, seed=0) + 1
-        past = plain.past(panel, origins)
-        ratios = plain.inputs(panel, origins, past)[1].scale[:, :1] / row_mean(past.abs())
-        relative_scale = float(ratios.nan_to_num(posinf=1).median())
+        relative_scale = plain._relative_scale(panel, origins)
+        patternless_scale = replace(plain, seasons=[])._relative_scale(panel, origins)
         has_zeros = bool((panel.values == support.inferred[0]).any())
-        fitted = replace(plain, relative_scale=relative_scale, has_zeros=has_zeros)
+        fitted = replace(
+            plain,
+            relative_scale=relative_scale,
+            patternless_scale=patternless_scale,
+            has_zeros=has_zeros,
+        )
         if panel.censored is not None and panel.censored[slots].any():
             # Stock runs out on busy days, so capped values understate what makes a day busy.
             fitted.has_censoring = True
@@ -165,14 +178,10 @@ class Windowing:
         if plans is not None:
             future[:, self.context :] = plans
         is_censored = panel.censored_at(slots[:, : self.context])
-        features, gains = future[:, : self.context], None
-        if self.effects and is_censored is None:  # Capped values would understate a response.
-            gains = self.effects.gains(past, features)
-        plain = self._plain(past, features, is_censored, limits.whole, gains)
+        plain, offset, factor = self._without_effects(past, future, is_censored, limits.whole)
         own, anchor, scale = self._standardise(plain, latest_size)
         volatility = scale / (scale + row_mean(plain.abs()))
         if self.effects:
-            offset, factor = self.effects(future[:, self.context :], gains)
             anchor, scale = offset + factor * anchor, factor * scale
         covariates = [
             panel.calendar[slots + panel.shifts[series, None]] * inside[..., None],
@@ -189,6 +198,23 @@ class Windowing:
             marks = ~past.isnan() & (False if is_censored is None else is_censored)
             channels.append(pad(marks, (0, self.horizon))[..., None])
         return torch.cat(channels, dim=-1), Scaling(anchor, scale, *limits, n_known, volatility)
+
+    def with_context(self, context: int) -> Self:
+        """Return the windowing with a `context` this long, unless it has a longer one."""
+        return replace(self, context=max(context, self.context))
+
+    def plain_past(self, panel: Panel, origins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the past `[batch, context]` without outliers, censoring or covariates' effects.
+
+        Also return the `offset` and the `factor` `[batch, horizon]` that put those effects back.
+        """
+        steps = torch.arange(-self.context, self.horizon, device=origins.device)
+        past, slots = self.past(panel, origins), (origins[:, None] + steps).clamp_min(0)
+        is_censored, whole = (
+            panel.censored_at(slots[:, : self.context]),
+            self.support.limits(past).whole,
+        )
+        return self._without_effects(past, panel.future[slots], is_censored, whole)
 
     def outcomes(
         self, origins: Tensor, values: Tensor, scaling: Scaling, is_censored: Tensor | None
@@ -216,6 +242,25 @@ class Windowing:
         effects = CovariateEffects(**config["effects"]) if "effects" in config else None
         parts = {"support": Support(**config["support"]), "effects": effects}
         return cls(**config | parts)  # type: ignore[arg-type]
+
+    def _relative_scale(self, panel: Panel, origins: Tensor) -> float:
+        """Return the median of these windows' scales, as shares of the size of their values."""
+        past = self.past(panel, origins)
+        ratios = self.inputs(panel, origins, past)[1].scale[:, :1] / row_mean(past.abs())
+        return float(ratios.nan_to_num(posinf=1).median())
+
+    def _without_effects(
+        self, past: Tensor, future: Tensor, is_censored: Tensor | None, whole: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return `plain_past`, given the `future` covariates `[batch, context + horizon, f]`."""
+        features, gains = future[:, : self.context], None
+        if self.effects and is_censored is None:  # Capped values would understate a response.
+            gains = self.effects.gains(past, features)
+        plain = self._plain(past, features, is_censored, whole, gains)
+        if self.effects:
+            return plain, *self.effects(future[:, self.context :], gains)
+        zeros = past.new_zeros(len(past), self.horizon)
+        return plain, zeros, zeros + 1
 
     def _plain(
         self,
@@ -249,13 +294,19 @@ class Windowing:
             size = size.where(size > 0, latest_size)
         size = size.where(size > 0, self.typical)
         centred = ((past - base) / size).float()
-        anchor, scale = blended_anchor(
-            centred, self.horizon, self.season, bool(self.relative_scale)
-        )
+        if self.seasons is None:
+            anchor, scale = blended_anchor(centred, self.horizon, self.season)
+        else:
+            anchor, scale = decomposed_anchor(centred, self.horizon, self.seasons)
         n_known = (~past.isnan()).sum(1, keepdim=True)
         scale = scale.where(scale > 0, (1 / n_known).where(base != 0, 1))
         if self.relative_scale:  # A few values can be close together, or far apart, by chance.
-            usual = self.relative_scale * (row_mean(past.abs()) / size).float()
+            shares = torch.where(
+                n_known > self.season,
+                self.relative_scale,
+                self.patternless_scale or self.relative_scale,
+            )
+            usual = shares * (row_mean(past.abs()) / size).float()
             doubt = _PRIOR_VALUES / (_PRIOR_VALUES + n_known - 1)
             scale = scale * (usual / scale).where(usual > 0, 1) ** doubt
         spread = scale + mean_deviation(centred)
