@@ -43,6 +43,9 @@ class LogScale(NamedTuple):
     def __call__(self, values: Floats) -> Floats:
         return np.arcsinh((values - self.centre) / self.width)
 
+    def of_tensor(self, values: torch.Tensor) -> torch.Tensor:
+        return ((values.double() - self.centre) / self.width).asinh()
+
     def inverse(self, scaled: Floats) -> Floats:
         return self.centre + self.width * np.sinh(scaled)
 

@@ -42,15 +42,18 @@ class Support(NamedTuple):
         return cls(_is_whole(bins, usual), bool(bins.is_atom[0]), *_floor_and_cap(bins, usual))
 
 
-def extend_bins(bins: Bins) -> Bins:
-    """Return the bins with each tail cut into many, which widen outwards."""
+def extend_bins(bins: Bins, tail_reach: float | None = None) -> Bins:
+    """Return the bins with each tail cut into many, which widen outwards.
+
+    They reach `tail_reach` times the tail's scale, or by default many times the range of the bins.
+    """
     if len(bins) == 1:
         return bins
     edges, span = bins.edges, float(bins.edges[-2] - bins.edges[1])
     added, tail_scales = [], []
     ends = zip((-1, 1), edges[[1, -2]], edges[[0, -1]], bins.tail_scales, strict=True)
     for direction, start, bound, scale in ends:
-        reach = _REACH * max(span, scale)
+        reach = tail_reach * scale if tail_reach else _REACH * max(span, scale)
         first_width = max(scale / 4, reach / 20_000)
         count = math.ceil(math.log1p(reach / first_width * (_GROWTH - 1)) / math.log(_GROWTH))
         depths = (first_width * _GROWTH ** torch.arange(count, device="cpu").double()).cumsum(0)

@@ -62,11 +62,11 @@ class Member(nn.Module):
         points = self.branch_points(x, target)
         return points.mean(1) if points.shape[1] > 1 else points[:, 0]
 
-    def branch_points(self, x: Tensor, target: Target, rows: Tensor | None = None) -> Tensor:
-        """Return the points `[rows, branches, d]`, of all the rows of `x` or only some `rows`."""
+    def branch_points(self, x: Tensor, target: Target) -> Tensor:
+        """Return the points `[rows, branches, d]` for inputs `x`."""
         if self.gives_cdf:
             return target.project(lambda values: self._cdf(x, values))[:, None]
-        return target.head(self.learner(x), rows)
+        return target.head(self.learner(x))
 
     def probe(self, x: Tensor) -> Tensor:
         """Return the learner's own output in eval mode, or raise if it has the wrong shape."""

@@ -16,6 +16,7 @@ _PRIOR_ROWS = 10
 # So outcomes are widened by about this number over the number of rows.
 _CAUTION_ROWS = 7
 _EM_STEPS = 3
+_LARGE_ATOM = 0.1
 
 Sharpness = float | list[float]  # For series, one for each step of the horizon.
 
@@ -44,8 +45,10 @@ def fit_sharpness(target: Target, points: Tensor, y: Tensor, weights: Tensor) ->
     points, weights = points.double(), weights / weights.sum()
     n_rows = float(1 / weights.square().sum())
 
+    is_discrete = target.is_one_hot and (not target.is_ordered or target.atom_share > _LARGE_ATOM)
+
     def best_log_sharpness(truth: Tensor) -> float:
-        if target.is_one_hot:  # As in Platt scaling: a few rows without an error prove little.
+        if is_discrete:  # As in Platt scaling: a few rows without an error prove little.
             truth = truth.lerp(weights @ truth, 1 / (n_rows + 2))
 
         def loss(log_sharpness: float) -> float:

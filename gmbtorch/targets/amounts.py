@@ -68,7 +68,8 @@ class Amounts(OverExposure):
         sizes = impute((amounts / growth)[is_positive], is_censored[is_positive])
         blur = np.random.default_rng(0).lognormal(0, _BLUR, len(sizes))
         n_bins = max(round(n_bins * max(is_positive.mean(), 0.5)), 2)
-        body = Outcomes.from_values(np.append(sizes * blur, _around(sizes)), n_bins, (0, None))
+        blurred = np.append(sizes * blur, _around(sizes))
+        body = Outcomes.from_values(blurred, n_bins, (0, None), smooth_bell=False)
 
         arguments = body.config()
         if zero := math.exp(-rate * unit):

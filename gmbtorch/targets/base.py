@@ -145,6 +145,10 @@ class Target(nn.Module, ABC):
         raw = self.branches(raw)
         return self(raw if rows is None else raw.index_select(0, rows))
 
+    def output_loss(self, raw: Tensor, y: Tensor) -> Tensor | float:
+        """Return any term of the log surrogate that needs the learner's own output `raw`."""
+        return 0.0
+
     def project(self, cdf: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the points `[n, d]` of forecasts whose `cdf` maps values `[K]` to `[n, K]`."""
         raise ValueError(f"a learner with predict_cdf needs outcomes, but this is {self.kind}")

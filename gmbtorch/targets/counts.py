@@ -45,9 +45,9 @@ class Counts(OverExposure):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         rates = self.bins.within.mean_minus(0)
-        per_log = float((self.places[-1] - self.places[0]) / (rates[-1] / rates[0]).log())
+        per_log = float((self.bell.places[-1] - self.bell.places[0]) / (rates[-1] / rates[0]).log())
         log_precision = -math.log(_FIRST_SPREAD * per_log)
-        self.bell = self.bell._replace(speed=per_log, log_precision=log_precision)
+        self.bell.shape = self.bell.shape._replace(speed=per_log, log_precision=log_precision)
         self.log_masses = torch.gradient(rates.log())[0].log().float()
         self.atom_share = float(self.marginal.double() @ (-rates).exp())
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,7 @@ from gmbtorch.targets.base import (
     floored_softmax,
     refuse_rows,
 )
+from gmbtorch.targets.bell import FOR_HEAVY_TAILS, USUAL, Bell, smooth_scale
 from gmbtorch.targets.ordered import Ordered
 from gmbtorch.utils.devices import upload
 from gmbtorch.utils.limits import MAX_BINS, MAX_POINT_MASSES, check_limit
@@ -50,28 +51,9 @@ MISSING_EXPOSURE = (
     "one for all, such as exposure=1"
 )
 UNEXPECTED_EXPOSURE = "exposure was given, but the model was fitted without one"
-
-
-class _Bell(NamedTuple):
-    """The constants of the head's bell curve.
-
-    Attributes:
-        speed: Multiplies the learner's location.
-        log_precision: That of an output of zero.
-        knee: Further from its centre than this, the bell decays exponentially.
-        bump_height: That of the free shape's bumps. Low ones leave more of the work to the bell.
-    """
-
-    speed: float
-    log_precision: float
-    knee: float
-    bump_height: float
-
-
-# A wide start gives nearly the marginal distribution, and a low knee bounds an outlier's pull.
-_BELL = _Bell(1, -1.5, 2, 1)
-# With heavy tails, that would leave each row a trace of the largest values, which ruins its mean.
-_BELL_FOR_HEAVY_TAILS = _Bell(3, 0.5, 5, 0.3)
+_MAX_ATOM_SHARE = 0.25  # With more of the rows on point masses, a smooth scale would crowd them.
+_MIN_SMOOTH_ROWS = 100  # Fewer cannot teach a bell how much to leave in the tails.
+_TAIL_REACH = 4  # In multiples of a tail's scale.
 
 
 class Outcomes(Ordered):
@@ -90,10 +72,10 @@ class Outcomes(Ordered):
         positions: `[K]`, each bin's place in [0, 1].
         n_bumps: How many bumps make the free shape.
         log_scale: For heavy tails, the `LogScale` on which errors are measured while fitting.
+        bell_scale: The smooth `LogScale` on which the bell lies, in place of the positions.
     """
 
     kind = "outcomes"
-    places: Tensor
     log_masses: Tensor
     shapes: Tensor
 
@@ -105,6 +87,7 @@ class Outcomes(Ordered):
         positions: Sequence[float],
         n_bumps: int = 24,
         log_scale: Sequence[float] | None = None,
+        bell_scale: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         # Not a buffer, which a cast such as `.float()` would round.
@@ -118,21 +101,20 @@ class Outcomes(Ordered):
             )
         self.masses, self.positions, self.n_bumps = list(masses), list(positions), n_bumps
         self.log_scale = LogScale(*log_scale) if log_scale else None
-        self.bell = _BELL_FOR_HEAVY_TAILS if log_scale else _BELL
 
         mass = torch.tensor(self.masses, dtype=torch.float64, device="cpu")
         position = mass.new_tensor(self.positions)
+        shape = FOR_HEAVY_TAILS if log_scale else USUAL
+        self.bell = Bell(shape, position, mass, self.bins.within.mean_minus(0), bell_scale)
         centres = torch.linspace(0, 1, n_bumps, device="cpu")
         bumps = (-((position - centres[:, None]) * n_bumps).square() / 2).exp()
         atoms = self.bins.is_atom.nonzero() == torch.arange(len(mass), device="cpu")
-        shapes = torch.cat([self.bell.bump_height * bumps, atoms])
-        places = (position - 0.5) * math.sqrt(12)  # About unit variance.
-        self.register_buffer("places", places.float(), persistent=False)
+        shapes = torch.cat([shape.bump_height * bumps, atoms])
         self.register_buffer("log_masses", mass.log().float(), persistent=False)
         self.register_buffer("shapes", shapes.float(), persistent=False)
         means = self.bins.within.mean_minus(self.bins.within.anchor[0])
         if self.log_scale:
-            means = torch.from_numpy(self.log_scale(self.bins.within.mean_minus(0).numpy()))
+            means = self.log_scale.of_tensor(self.bins.within.mean_minus(0))
         gaps = pad(means.diff(), (0, 1))
         self.register_buffer("gaps", (gaps / (gaps.sum() or 1)).float(), persistent=False)
         self.atom_share = float((mass * self.bins.is_atom).max())
@@ -146,10 +128,12 @@ class Outcomes(Ordered):
         bounds: Bounds = (None, None),
         find_heavy_tails: bool = True,
         censored: ArrayLike | None = None,
+        smooth_bell: bool = True,
     ) -> "Outcomes":
         """Return the target for outcomes like `y` `[n]`, which never leave `bounds`.
 
         Where `censored` `[n]` is true, the outcome is at least `y`, and the bins reach beyond it.
+        A `smooth_bell` gets a `bell_scale`, unless the rows are few, censored or on point masses.
         """
         values = np.array(y, dtype=np.float64)
         _check_numbers(torch.from_numpy(values))
@@ -166,18 +150,26 @@ class Outcomes(Ordered):
         masses = smoothed_histogram(counts, bins)
         positions = normal_positions(masses) if scale else even_positions(counts, bins)
         arguments = bins.edges.tolist(), bins.tail_scales, masses.tolist(), positions.tolist()
-        return cls(*arguments, log_scale=scale)
+        has_many_atoms = masses[bins.is_atom.numpy()].sum() > _MAX_ATOM_SHARE
+        is_suited = len(values) >= _MIN_SMOOTH_ROWS and censored is None and not has_many_atoms
+        if not (smooth_bell and is_suited):
+            return cls(*arguments, log_scale=scale)
+        bell_scale = scale or smooth_scale(bins.within.mean_minus(0).numpy(), positions, masses)
+        # In a single bin, the few most extreme rows would all get the same forecast.
+        finer = extend_bins(bins, _TAIL_REACH)
+        return cls(*arguments, log_scale=scale, bell_scale=bell_scale)._refined(finer)[0]
 
     def forward(self, raw: Tensor) -> Tensor:
         with torch.autocast(raw.device.type, enabled=False):
             location, sharpness, shape = raw.to(self.shapes.dtype).tensor_split([1, 2], dim=-1)
-            speed, log_precision, knee, _ = self.bell
-            precision = (2 * sharpness + log_precision).clamp_max(10).exp()
-            offsets = self.places.sub(location, alpha=speed) * precision
-            kernel = offsets.hypot(offsets.new_full((), knee))
             # A strided input would be multiplied row by row, at several times the cost.
             logits = linear(shape.contiguous(), self.shapes.T, self.log_masses)
-            return floored_softmax(logits.sub(kernel, alpha=knee))
+            kernel = self.bell(location, sharpness)
+            return floored_softmax(logits.sub(kernel, alpha=self.bell.shape.knee))
+
+    def output_loss(self, raw: Tensor, y: Tensor) -> Tensor | float:
+        """Return the loss of the bell's location, unless `y` holds bounds or exposures."""
+        return self.bell.location_loss(self.branches(raw)[..., 0], y) if y.ndim == 1 else 0.0
 
     def locate(self, values: Tensor) -> Tensor:
         return self.bins.to(values.device).locate(values)
@@ -269,7 +261,10 @@ class Outcomes(Ordered):
 
     @cached_property
     def _extension(self) -> tuple["Outcomes", Tensor, Tensor]:
-        bins = extend_bins(self.bins)
+        return self._refined(extend_bins(self.bins))
+
+    def _refined(self, bins: Bins) -> tuple["Outcomes", Tensor, Tensor]:
+        """Return the target on finer `bins`, and their `refinement`."""
         owners, shares = refinement(self.bins, bins)
         masses, positions = (shares.new_tensor(v)[owners] for v in (self.masses, self.positions))
         finer = {"edges": bins.edges, "masses": masses * shares, "positions": positions}
@@ -321,13 +316,14 @@ class Outcomes(Ordered):
     def config(self) -> dict[str, Any]:
         # JSON has no infinity.
         edges = [edge if math.isfinite(edge) else str(edge) for edge in self.bins.edges.tolist()]
+        scales = {"log_scale": self.log_scale, "bell_scale": self.bell.scale}
         return {
             "edges": edges,
             "tail_scales": self.bins.tail_scales,
             "masses": self.masses,
             "positions": self.positions,
             "n_bumps": self.n_bumps,
-        } | ({"log_scale": list(self.log_scale)} if self.log_scale else {})
+        } | {name: list(scale) for name, scale in scales.items() if scale}
 
 
 def _check_numbers(y: Tensor) -> None:

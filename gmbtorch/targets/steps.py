@@ -64,7 +64,11 @@ class Steps(Ordered):
         ends = [float((y == end).double().mean()) for end in (-math.inf, math.inf)]
         between = torch.cat([y[y.abs() < _FARTHEST_BIN], y.new_tensor([-1, 1])])
         body = Outcomes.from_values(
-            between.numpy(), n_bins, (-math.inf, math.inf), find_heavy_tails=False
+            between.numpy(),
+            n_bins,
+            (-math.inf, math.inf),
+            find_heavy_tails=False,
+            smooth_bell=False,
         )
         return cls(horizon, body.config(), ends, exact_ends=True)
 

@@ -160,3 +160,14 @@ def test_rare_amounts_keep_their_mean():
     y = (rng.random(3000) < 1 / (1 + np.exp(2.5 - X[:, 0]))) * rng.exponential(100, 3000)
     model = gmb.GeoMedRegressor(preset="fast", n_rounds=6, random_state=0).fit(X, y)
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_a_small_smooth_skewed_table_is_fitted_closely_up_to_its_largest_values():
+    def law(X):
+        return np.exp(4 * X[:, 0] + X[:, 1] * X[:, 2])
+
+    X, new = np.random.default_rng(0).random((2, 240, 3))
+    model = gmb.GeoMedRegressor(n_rounds=3, random_state=0).fit(X, law(X))
+    assert np.sqrt(np.mean((model.predict(new) - law(new)) ** 2)) < 0.03 * law(new).std()
+    largest = X[np.argsort(law(X))[-3:]]
+    np.testing.assert_allclose(model.predict(largest), law(largest), rtol=0.05)

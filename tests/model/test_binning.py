@@ -53,6 +53,12 @@ def test_bounds_are_declared_or_follow_from_counts():
 
 
 def test_one_wild_value_moves_neither_bins_nor_tails():
-    bins = Outcomes.from_values(np.append(SAMPLES["normal"], 1e12)).bins
+    values = np.append(SAMPLES["normal"], 1e12)
+    bins = Outcomes.from_values(values, smooth_bell=False).bins
     assert bins.edges[-2] < 4
     assert max(bins.tail_scales) < 3
+    # Cutting the tails into finer bins leaves the distribution as it is.
+    whole, cut = (Outcomes.from_values(values, smooth_bell=smooth) for smooth in (False, True))
+    assert cut.d > whole.d
+    ends = [target.binned(target.marginal).cdf([-5.0, -3, 3, 5, 20]) for target in (whole, cut)]
+    np.testing.assert_allclose(*ends, atol=2e-5)

@@ -25,7 +25,9 @@ def censor(values, bounds):
 def law():
     """A target, a point, and outcomes that are drawn from that point, of which 40% are censored."""
     torch.manual_seed(0)
-    target = Outcomes.from_values(np.random.default_rng(0).normal(size=2000), n_bins=16)
+    target = Outcomes.from_values(
+        np.random.default_rng(0).normal(size=2000), n_bins=16, smooth_bell=False
+    )
     point = torch.tensor(target.masses)
     values = target.distribution(point).sample([40_000])
     return target, point, censor(values, 0.36 + torch.randn(40_000).double())
