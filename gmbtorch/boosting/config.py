@@ -34,6 +34,8 @@ class BoostingConfig:
     shrinkage: float
     reweighting: str
     start: str
+    head_start: int
+    warm_rate: float
     block_size: int
     monitor: str | None
     patience: int | None
@@ -56,6 +58,8 @@ def resolve_rounds(
         "alpha": _alpha(options),
         "shrinkage": _GENTLE_SHRINKAGE if options.epsilon == "auto" and not is_vote else 1.0,
         "start": "fresh",
+        "head_start": 1,
+        "warm_rate": 1 / 3,
         "block_size": 1,
         "holdout": 0.1,
         "members_per_fold": MIN_MEMBERS,
@@ -68,6 +72,7 @@ def resolve_rounds(
     # Sharpness scales the odds of rare outcomes, so a few held-out ones would decide their rate.
     values["calibrate"] = values["balance"] and not target.is_mostly_one_value
     values["block_size"] = 1 if options.start == "warm" else values["block_size"]
+    values["head_start"] = values["head_start"] if options.start == "warm" else 1
     values["random_state"] = seed
     return BoostingConfig(**values)
 
@@ -88,6 +93,9 @@ def check_rounds(options: BoostingOptions, target: Target) -> None:
         check_number("shrinkage", options.shrinkage, least=0)
     check_choice("reweighting", options.reweighting, ["indicator", "surrogate"])
     check_choice("start", options.start, ["auto", "fresh", "warm"])
+    check_integer("head_start", options.head_start, least=1, also=["auto"])
+    if options.warm_rate != "auto":
+        check_number("warm_rate", options.warm_rate, above=0)
     check_integer("block_size", options.block_size, least=1, also=["auto"])
     check_choice("monitor", options.monitor, ["auto", *target.scores, "divergence", "tail", None])
     check_integer("patience", options.patience, least=1, also=[None])

@@ -22,23 +22,25 @@ _AVERAGED_LOSSES = 32
 
 
 class Descent:
-    """Follows a round's member through at most `max_steps` steps.
+    """Follows a round's member through its steps.
 
     Attributes:
+        max_steps: The most that it may take.
         steps: How many it has taken.
         epsilon: The epsilon of the surrogate. While it is None, the member trains on the log
             surrogate, which needs none.
     """
 
-    def __init__(self, booster: Booster, spec: RoundSpec, max_steps: int) -> None:
-        self.booster, self.spec, self.max_steps, self.steps = booster, spec, max_steps, 0
+    def __init__(self, booster: Booster, spec: RoundSpec, steps_per_round: int) -> None:
+        self.booster, self.spec = booster, spec
+        self.max_steps, self.steps = spec.length * steps_per_round, 0
         earlier = (r["epsilon"] for r in reversed(booster.history_before_block) if r["epsilon"])
         self.epsilon = booster.config.epsilon or next(earlier, None)
         self._losses: deque[Tensor] = deque(maxlen=_AVERAGED_LOSSES)  # They stay on the device.
         self.stopping = None
         if spec.needs_steps and spec.group is not None:
             learner, n_rows = spec.member.learner, len(spec.held_out) * booster.train.per_input
-            self.stopping = EarlyStopping(learner, self._held_out_scores, max_steps, n_rows)
+            self.stopping = EarlyStopping(learner, self._held_out_scores, self.max_steps, n_rows)
 
     @property
     def is_finished(self) -> bool:
@@ -48,16 +50,23 @@ class Descent:
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the mean cost over the batch's rows and the learner's branches."""
-        target = self.booster.target
-        points = self.spec.member.branch_points(batch.x, target, batch.drawn(target.rows_per_input))
-        return self.cost(points, batch.y)
+        member, target = self.spec.member, self.booster.target
+        if member.gives_cdf:
+            return self.cost(member.branch_points(batch.x, target), batch.y)
+        raw = member.learner(batch.x)
+        return self.cost(target.head(raw, batch.drawn(target.rows_per_input)), batch.y, raw)
 
-    def cost(self, points: Tensor, y: Tensor) -> Tensor:
-        """Return the mean cost of the member's `points` `[rows, branches, d]`, and note it."""
+    def cost(self, points: Tensor, y: Tensor, raw: Tensor | None = None) -> Tensor:
+        """Return the mean cost of the member's `points` `[rows, branches, d]`, and note it.
+
+        `raw` is the learner's output that gave those points, if it has one.
+        """
         cost = self._mean_cost(points, y)
         if not self.is_finished:
             self._losses.append(cost.detach())
-        return cost
+        if raw is None or self.booster.config.surrogate != "log":
+            return cost
+        return cost + self.booster.target.output_loss(raw, y)
 
     def after_step(self) -> None:
         """Count a step of the optimiser, and check the member if that is due."""
@@ -110,5 +119,5 @@ def stacked_loss(descents: Sequence[Descent], batch: Batch) -> Tensor:
     target, learners = descents[0].booster.target, [d.spec.member.learner for d in descents]
     raw = stacked_outputs(learners, batch.x.unflatten(0, (len(learners), -1)), shared_input=False)
     points = target.head(raw.flatten(0, 1), batch.drawn(target.rows_per_input))
-    costs = map(Descent.cost, descents, points.chunk(len(descents)), batch.y.chunk(len(descents)))
+    costs = map(Descent.cost, descents, points.chunk(len(raw)), batch.y.chunk(len(raw)), raw)
     return torch.stack(list(costs)).sum()

@@ -9,12 +9,12 @@ from gmbtorch.boosting.soap import Soap
 
 
 def default_optimiser(
-    learner: nn.Module, rate: float, decay: float, steps: int, is_warm: bool, stack: bool = False
+    learner: nn.Module, rate: float, decay: float, steps: int, stack: bool = False
 ) -> tuple[Soap, LambdaLR]:
     """Return SOAP, and a schedule that ramps its rate up and then lowers it to zero in `steps`."""
     decayed, others = split_by_decay(learner)
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
-    optimiser = Soap(groups, rate / 3 if is_warm else rate, decay, stack=stack)
+    optimiser = Soap(groups, rate, decay, stack=stack)
     ramp = max(1, steps // 20)
 
     def factor(step: int) -> float:

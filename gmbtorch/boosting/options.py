@@ -29,8 +29,12 @@ class BoostingOptions:
             is 0.05, unless an estimator finds little noise or a target that is mostly one value.
         reweighting: What steps and weights are computed from: the "indicator" of a miss, or the
             "surrogate" capped at 1, which needs a fixed epsilon.
-        start: Each member starts "fresh", or "warm" from its learner's previous member, at a third
-            of the learning rate. "auto" is fresh, unless an estimator finds no noise.
+        start: Each member starts "fresh", or "warm" from its learner's previous member. "auto" is
+            fresh, unless an estimator finds on held-out rows that a longer training pays.
+        head_start: With warm starts, a learner's first member takes this many times the steps of a
+            round. "auto" is 1, or more where an estimator chose warm starts.
+        warm_rate: The share of the learning rate at which a warm member trains. "auto" is a third,
+            except where an estimator chose warm starts.
         block_size: How many fresh members in turn train on the same weights, and so may train side
             by side. 1 is the paper's algorithm. "auto" is 1, except that an estimator that
             reweights gently takes `0.75 / shrinkage`, up to 6. Warm members take 1.
@@ -59,6 +63,8 @@ class BoostingOptions:
     shrinkage: float | Auto = "auto"
     reweighting: Literal["indicator", "surrogate"] = "indicator"
     start: Literal["auto", "fresh", "warm"] = "auto"
+    head_start: int | Auto = "auto"
+    warm_rate: float | Auto = "auto"
     block_size: int | Auto = "auto"
     monitor: str | None = "auto"
     patience: int | None = 4

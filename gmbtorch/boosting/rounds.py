@@ -17,7 +17,8 @@ class RoundSpec(NamedTuple):
         member: The member to train, on the device.
         learner: The number of its learner, among those of the fit.
         needs_steps: False if the member is frozen, has fitted itself, or was trained earlier.
-        is_warm: Whether it starts from an earlier member's weights.
+        length: It takes this many times the steps of a round.
+        rate_share: It trains at this share of the learning rate.
         weights: `[n]`, of all the training rows.
         group: The number of the fold that it never sees, or None if there is no such fold.
         held_out: The numbers of that fold's inputs.
@@ -28,7 +29,8 @@ class RoundSpec(NamedTuple):
     member: Member
     learner: int
     needs_steps: bool
-    is_warm: bool
+    length: int
+    rate_share: float
     weights: Tensor
     group: int | None
     held_out: Tensor

@@ -33,7 +33,9 @@ def train_in_threads(trainings: Sequence[Training]) -> None:
 
 def _take_steps(descent: Descent, batch_size: int, rate: float, decay: float) -> Iterator[bool]:
     spec, rows, steps = descent.spec, descent.booster.train, descent.max_steps
-    optimiser, schedule = default_optimiser(spec.member.learner, rate, decay, steps, spec.is_warm)
+    optimiser, schedule = default_optimiser(
+        spec.member.learner, rate * spec.rate_share, decay, steps
+    )
     parameters = list(spec.member.parameters())
     for batch in draw_batches(rows, [spec.training_weights], batch_size, steps, spec.seed):
         for parameter in parameters:  # `zero_grad` takes several times as long.

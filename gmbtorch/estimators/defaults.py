@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gmbtorch.boosting.config import DEFAULT_ROUNDS
+from gmbtorch.boosting.rates import DEFAULT_RATE
 from gmbtorch.boosting.sizes import default_batch_size, default_steps
 from gmbtorch.data.series.windows import Windowing
 from gmbtorch.estimators.options import EstimatorOptions
@@ -15,7 +16,8 @@ from gmbtorch.learners import NETWORKS, PeriodicMLP, SeasonalMLP
 from gmbtorch.members.spec import as_specs
 
 _ROWS_PER_RARE_ROW = 10
-_FEW_ROWS = 200
+_FEW_ROWS, _ENOUGH_ROWS, AMPLE_ROWS = 200, 500, 2000
+_EXACT_VALIDATION_ROWS = 1000  # Without noise, few rows tell ensembles apart.
 _FEW_FEATURES, _LITTLE_NOISE = 5, 0.15
 
 
@@ -39,7 +41,7 @@ class Preset(NamedTuple):
 PRESETS = {
     "fast": Preset(3, 0.5, False, {"n_branches": 2}),
     "balanced": Preset(DEFAULT_ROUNDS, 0.88, True, {"n_branches": 2}),
-    "best": Preset(11, 1.5, True, {"width": 192}, series_width=192),
+    "best": Preset(9, 1.5, True, {"width": 192}, series_width=192),
 }
 
 
@@ -57,14 +59,14 @@ class Regularisation(NamedTuple):
         return fill_args(options, NETWORKS, dropout=self.dropout, input_dropout=self.input_dropout)
 
 
-MINIMAL = Regularisation(0.012, 3)
-LIGHT = Regularisation(0.012, 200)
-MEDIUM = Regularisation(0.012, 250, 0.1)
+MINIMAL = Regularisation(DEFAULT_RATE, 3)
+LIGHT = Regularisation(DEFAULT_RATE, 200)
+MEDIUM = Regularisation(DEFAULT_RATE, 250, 0.1)
 HEAVY = Regularisation(0.004, 700, 0.3, 0.15)
 _STEPS_PER_ROW_OF_TINY_TABLE = 4
-_FOR_SERIES = Regularisation(0.005, 900)
+_FOR_SERIES = Regularisation(0.008, 600)
 # Strong decay keeps the odds of a sale from falling as low as an ended item needs.
-_FOR_IDLE_SERIES, _MANY_IDLE = Regularisation(0.005, 180), 0.03
+_FOR_IDLE_SERIES, _MANY_IDLE = Regularisation(0.008, 110), 0.03
 _SERIES_EFFORT = 0.16  # The rows of series repeat one another, and so need fewer steps.
 _SMALL_PANEL = 50_000  # Rows. Fewer take no fewer steps.
 
@@ -86,6 +88,11 @@ def for_table(options: EstimatorOptions, preset: Preset, x: Tensor) -> Estimator
     options = _sized(options, preset, default_batch_size(len(x)), default_steps(len(x)))
     options = fill_args(options, [PeriodicMLP], embedded=many_valued(x))
     return fill_args(options, NETWORKS, **preset.network_args)
+
+
+def has_few_features(x: Tensor) -> bool:
+    """Return whether so few features of `x` `[n, features]` vary that many rows lie densely."""
+    return len(many_valued(x)) <= _FEW_FEATURES
 
 
 def for_folds(options: EstimatorOptions, n_rows: int, needs_many: bool) -> EstimatorOptions:
@@ -122,7 +129,7 @@ def for_fast_large_table(
     """
     preset = PRESETS["fast"]._replace(effort=0.42, network_args={"n_branches": 1})
     regularisation = LIGHT._replace(learning_rate=0.02)
-    if len(many_valued(x)) <= _FEW_FEATURES and unexplained() < _LITTLE_NOISE:
+    if has_few_features(x) and unexplained() < _LITTLE_NOISE:
         preset, regularisation = preset._replace(effort=0.72), regularisation._replace(decay=50)
         options = fill_args(options, [PeriodicMLP], bandwidth=5.0, n_frequencies=32)
     options = for_table(fill(options, holdout=0.05), preset, x)
@@ -138,6 +145,44 @@ def for_rare_outcomes(options: EstimatorOptions, n_rows: int, share: float) -> E
     return fill(options, shrinkage=0.0) if options.epsilon == "auto" else options
 
 
+def for_exact_target(
+    given: EstimatorOptions, tuned: EstimatorOptions, x: Tensor
+) -> EstimatorOptions:
+    """Choose a deep, smooth network without regularisation. It keeps the `tuned` embeddings."""
+    preset = PRESETS[given.preset]
+    smooth = preset.network_args | {"activation": "silu", "n_branches": 2, "depth": 4}
+    exact = MINIMAL.apply(for_table(given, preset._replace(network_args=smooth), x))
+    for spec in as_specs(tuned.learner, tuned.learner_args):
+        exact = fill_args(exact, {spec.factory} & set(NETWORKS), **spec.arguments)
+    return exact
+
+
+def for_worst_rows(options: EstimatorOptions, n_rows: int) -> EstimatorOptions:
+    """Choose the rounds for a target without noise: each goes on slowly, on the worst few rows."""
+    if options.start == "fresh":
+        return fill(options, shrinkage=1.5, monitor="tail")
+    options = fill(options, start="warm", head_start=4, warm_rate=0.08, holdout=0.0)
+    options = fill(options, validation_fraction=min(0.1, _EXACT_VALIDATION_ROWS / n_rows))
+    return fill(options, alpha=0.96, shrinkage=5.0, monitor="tail")
+
+
+def without_pilots(
+    options: EstimatorOptions, n_rows: int, unexplained: Callable[[], float]
+) -> EstimatorOptions:
+    """Regularise lightly if the rows are many, or enough and a line leaves little `unexplained`."""
+    is_light = n_rows >= AMPLE_ROWS or (n_rows >= _ENOUGH_ROWS and unexplained() < _LITTLE_NOISE)
+    return (LIGHT if is_light else MEDIUM).apply(options)
+
+
+def for_long_training(given: EstimatorOptions, tuned: EstimatorOptions) -> EstimatorOptions:
+    """Spend the `tuned` fit's steps on one long training, which each later member restarts."""
+    n_rounds = PRESETS[given.preset].n_rounds  # So that adding rounds later gives the same model.
+    options = replace(tuned, steps_per_round=int(tuned.steps_per_round) // 2)
+    if given.weight_decay == "auto":  # As much over the whole run as a fresh member has.
+        options = replace(options, weight_decay=float(tuned.weight_decay) / n_rounds)
+    return fill(options, start="warm", head_start=n_rounds + 1, warm_rate=1.0, holdout=0.0)
+
+
 def for_series(
     options: EstimatorOptions, windowing: Windowing, n_windows: int, idle_share: float
 ) -> EstimatorOptions:
@@ -151,7 +196,8 @@ def for_series(
     regularisation = _FOR_IDLE_SERIES if idle_share > _MANY_IDLE else _FOR_SERIES
     options = regularisation.apply(_sized(options, preset, 64, steps))
     shape = {name: getattr(windowing, name) for name in ("context", "horizon", "season")}
-    return fill_args(options, [SeasonalMLP], width=preset.series_width, **shape)
+    network = {"width": preset.series_width, "dropout": 0.1, "statistics": True}
+    return fill_args(options, [SeasonalMLP], **network, **shape)
 
 
 def _sized(options: EstimatorOptions, preset: Preset, batch: int, steps: int) -> EstimatorOptions:

@@ -21,7 +21,7 @@ from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.running import run_trial, trains_in_threads
 from gmbtorch.estimators.screening import related, ridge_error
 from gmbtorch.estimators.task import FitContext, Task
-from gmbtorch.estimators.tuning import Trial
+from gmbtorch.estimators.trials import Trial
 from gmbtorch.learners import NETWORKS
 from gmbtorch.model.calibration import calibrated_scores
 from gmbtorch.utils.threads import count_threads, map_in_threads
@@ -70,7 +70,9 @@ class PilotRunner:
 
     def _config(self, options: EstimatorOptions) -> FitConfig:
         """A pilot trains the first built-in network among the learners for a third of the steps."""
-        one_member = replace(options, n_rounds=1, shrinkage=0.0, geometry="auto", monitor=None)
+        one_member = replace(
+            options, n_rounds=1, start="fresh", shrinkage=0.0, geometry="auto", monitor=None
+        )
         config = resolve(one_member, self.task.target, self.context.seed)
         network = next(spec for spec in config.learners if spec.factory in NETWORKS)
         steps = min(config.steps_per_round, max(config.steps_per_round // 3, _MIN_STEPS))
@@ -118,10 +120,13 @@ def _score(booster: Booster | None) -> tuple[Tensor, float]:
     if booster is None:
         return torch.tensor([math.inf], device="cpu"), math.inf
     points, y, weights = cast(OutOfFold, booster.out_of_fold())
-    truth = booster.target.encode(y).double()
-    left, total = (
-        weights @ booster.geometry.divergence(truth, guess.double()).square()
-        for guess in (points, (weights / weights.sum()) @ truth)
-    )
-    scores = weights * calibrated_scores(booster.target, points, y, weights, _CALIBRATION_ROWS)
+    target, truth = booster.target, booster.target.encode(y).double()
+
+    def squared_error(guess: Tensor) -> Tensor:
+        if target.is_ordered:  # A bin is seldom hit, however near the forecast is.
+            return (weights @ target.calibration_loss(guess, truth)).square()
+        return weights @ booster.geometry.divergence(truth, guess).square()
+
+    left, total = squared_error(points.double()), squared_error((weights / weights.sum()) @ truth)
+    scores = weights * calibrated_scores(target, points, y, weights, _CALIBRATION_ROWS)
     return booster.worker.first((scores.cpu(), float(left / total)))

@@ -8,7 +8,6 @@ import torch
 from gmbtorch.boosting.rates import DEFAULT_RATE, default_rate
 from gmbtorch.data.splits import Splitter
 from gmbtorch.estimators.config import changed_options, check_options, resolve
-from gmbtorch.estimators.defaults import fill
 from gmbtorch.estimators.hardware import for_size
 from gmbtorch.estimators.notes import Notes
 from gmbtorch.estimators.options import EstimatorOptions
@@ -49,11 +48,13 @@ def _has_large_learner(options: EstimatorOptions, task: Task) -> bool:
     return any(sum(p.numel() for p in m.parameters()) >= _LARGE_LEARNER for m in members)
 
 
-def _with_safe_rate(options: EstimatorOptions, task: Task) -> EstimatorOptions:
-    """Fix an "auto" learning rate if a frozen network's features need a low one."""
-    learners = as_specs(options.learner, options.learner_args)
-    rate = default_rate(learners, task.train.example, task.target.out_features)
-    return fill(options, learning_rate=rate) if rate < DEFAULT_RATE else options
+def _with_safe_rate(tuned: EstimatorOptions, task: Task) -> EstimatorOptions:
+    """Lower the chosen learning rate if a frozen network's features need that."""
+    learners = as_specs(tuned.learner, tuned.learner_args)
+    safe = default_rate(learners, task.train.example, task.target.out_features)
+    if safe >= DEFAULT_RATE:
+        return tuned
+    return replace(tuned, learning_rate=min(safe, float(tuned.learning_rate)))
 
 
 def _fit(options: EstimatorOptions, task: Task, context: FitContext) -> FitResult:
@@ -66,8 +67,8 @@ def _fit(options: EstimatorOptions, task: Task, context: FitContext) -> FitResul
         chosen = previous.record.tuned_params | sizes
     else:
         pilots = PilotRunner(task, splitter, context, notes)
-        given = _with_safe_rate(replace(options, random_state=context.seed), task)
-        tuned = task.choose_options(given, pilots)
+        tuned = task.choose_options(replace(options, random_state=context.seed), pilots)
+        tuned = _with_safe_rate(tuned, task) if options.learning_rate == "auto" else tuned
         config, chosen = resolve(tuned, task.target, context.seed), changed_options(tuned, options)
     if task.val is None:
         train, val = splitter.split(task.train, "validation", config.validation_fraction)

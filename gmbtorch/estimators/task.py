@@ -10,7 +10,7 @@ from gmbtorch.boosting.booster import Booster
 from gmbtorch.data.rows import Rows
 from gmbtorch.estimators.config import FitConfig
 from gmbtorch.estimators.options import EstimatorOptions
-from gmbtorch.estimators.tuning import Pilots
+from gmbtorch.estimators.trials import Pilots
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.targets import Target

@@ -1,63 +1,37 @@
 """A small hyperparameter search for tables. Each trial is a pilot: one member, trained briefly."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
 from torch import Tensor
 
 from gmbtorch.estimators import defaults
 from gmbtorch.estimators.config import changed_options
 from gmbtorch.estimators.defaults import (
+    AMPLE_ROWS,
     HEAVY,
     LIGHT,
     MEDIUM,
-    MINIMAL,
-    Preset,
     Regularisation,
     fill,
     fill_args,
 )
 from gmbtorch.estimators.options import EstimatorOptions
+from gmbtorch.estimators.round_tuning import tune_rounds
+from gmbtorch.estimators.trials import Pilots, Trial
 from gmbtorch.learners import NETWORKS, PeriodicMLP
 from gmbtorch.members.spec import as_specs
 from gmbtorch.targets import Target
 
 _MIN_PILOT_ROWS = 100
-_AMPLE_ROWS, _AMPLE_SIGNAL_ROWS = 2000, 5000
+_AMPLE_SIGNAL_ROWS = 5000
 _WIDE_TABLE = 50
-_BANDWIDTHS, _FINER = (0.1, 5.0), (1.0, 5.0)
+_SMOOTH, _FINER = 0.1, (1.0, 5.0)  # Bandwidths.
+_FINE_WAVES = {"bandwidth": 3.0, "n_frequencies": 32}
 _MUCH_NOISE = 0.4  # The share of the variation that a line leaves unexplained.
-_NOISE_FREE, _LOW_NOISE = 0.002, 0.08  # Shares of the variation that a pilot leaves unexplained.
-_LONGER = 3  # Without noise, this many times the steps must divide that share by as much.
-
-
-class Trial(NamedTuple):
-    """How a pilot did on the tuning rows, which it never saw.
-
-    Attributes:
-        scores: `[n]`, weighted. Lower is better.
-        unexplained: Its mean squared divergence, divided by that of predicting the rows' mean.
-    """
-
-    options: EstimatorOptions
-    scores: Tensor
-    unexplained: float
-
-    def beats(self, other: "Trial") -> bool:
-        """Return whether this trial scores better by at least half a standard error."""
-        gains = other.scores - self.scores
-        return bool(gains.mean() > gains.std(correction=0).nan_to_num() / len(gains) ** 0.5 / 2)
-
-
-class Pilots(Protocol):
-    """What the search may ask of the data."""
-
-    def run(self, candidates: Sequence[EstimatorOptions]) -> Iterator[Trial]: ...
-
-    def related_features(self) -> list[int]: ...
-
-    def unexplained_by_line(self) -> float: ...
+_CLEAR_SIGNAL, _FAINT_SIGNAL = 0.15, 0.85  # Shares of it that a pilot leaves unexplained.
+_CLEAR_MARGIN = 1.5  # In standard errors.
 
 
 def tune(
@@ -89,7 +63,7 @@ def tune(
     if networks and not preset.pilots and has_ample_signal:
         return defaults.for_fast_large_table(given, x, pilots.unexplained_by_line)
     if not (preset.pilots and networks):
-        return (LIGHT if len(x) >= _AMPLE_ROWS else MEDIUM).apply(options)
+        return defaults.without_pilots(options, len(x), pilots.unexplained_by_line)
 
     is_periodic, best = networks[0] is PeriodicMLP, None
     if is_periodic and x.shape[1] >= _WIDE_TABLE and (used := pilots.related_features()):
@@ -99,38 +73,59 @@ def tune(
         options = options if best.options is candidates[0] else narrow
     if is_faint:
         return _tune_from_smooth(options, _strengths_for_faint(len(x)), pilots)
-    best = _improve(best, [strength.apply(options) for strength in (MEDIUM, LIGHT, HEAVY)], pilots)
-    if is_periodic:
-        scaled = [fill_args(best.options, [PeriodicMLP], bandwidth=b) for b in _BANDWIDTHS]
-        best = _improve(best, scaled, pilots)
+    best = _tune_regularisation(options, best, pilots)
+    if best.unexplained > _FAINT_SIGNAL and not target.is_one_hot and len(x) < AMPLE_ROWS:
+        # Short pilots cannot rank settings here, and favour those that a member would overfit with.
+        return _with_waves(HEAVY.apply(options), bandwidth=1.0)
+    if is_periodic and changed_options(_with_waves(options, bandwidth=_SMOOTH), options):
+        best = _tune_smoothness(best, pilots, has_ample_signal and defaults.has_few_features(x))
+    # With the usual bandwidth on record too, the tuned options repeat the fit without a search.
+    best = best._replace(options=_with_waves(best.options, bandwidth=1.0))
+    return tune_rounds(given, best, pilots, target, x)
 
-    # Reweighting pays where a miss is the learner's fault, and harms where it is noise. A binned
-    # outcome always has noise.
-    if options.epsilon != "auto" or options.geometry == "vote" or target.is_ordered:
-        return best.options
-    if best.unexplained < _NOISE_FREE and not target.is_one_hot:
-        # Warm members go on where the last one stopped, so the rounds can be short and many.
-        smooth = preset.network_args | {"activation": "silu", "n_branches": 2, "depth": 4}
-        brisk = Preset(3 * preset.n_rounds, 0.45 * preset.effort, False, smooth)
-        exact = MINIMAL.apply(defaults.for_table(given, brisk, x))
-        for spec in as_specs(best.options.learner, best.options.learner_args):
-            exact = fill_args(exact, {spec.factory} & set(NETWORKS), **spec.arguments)
-        # Faint noise would look the same so far, but longer training could not remove it.
-        steps = _LONGER * int(options.steps_per_round)
-        (longer,) = pilots.run([replace(exact, steps_per_round=steps)])
-        if longer.unexplained < best.unexplained / _LONGER:
-            return fill(exact, shrinkage=1.5, start="warm", monitor="tail")
-    return fill(best.options, shrinkage=0.25) if best.unexplained < _LOW_NOISE else best.options
+
+def _tune_regularisation(options: EstimatorOptions, medium: Trial | None, pilots: Pilots) -> Trial:
+    """Choose the regularisation. The trial of the `medium` one may be known already.
+
+    An ensemble averages out what a single pilot overfits of a clear signal. There the light one is
+    kept unless another beats it clearly.
+    """
+    candidates = [strength.apply(options) for strength in (MEDIUM, LIGHT, HEAVY)]
+    trials = _trials(medium, candidates, pilots)
+    medium, light = next(trials), next(trials, None)
+    if light is None:  # The user has set all that differs between them.
+        return medium
+    if light.unexplained < _CLEAR_SIGNAL:
+        return medium if medium.beats(light, _CLEAR_MARGIN) else light
+    return next((trial for trial in chain([light], trials) if trial.beats(medium)), medium)
+
+
+def _tune_smoothness(best: Trial, pilots: Pilots, is_dense: bool) -> Trial:
+    """Try slower and faster waves. Where the signal is clear, the slow ones get SiLU layers."""
+    is_clear = best.unexplained < _CLEAR_SIGNAL
+    slow: dict[str, Any] = {"bandwidth": _SMOOTH} | ({"activation": "silu"} if is_clear else {})
+    smooth, fine = _with_waves(best.options, **slow), _with_waves(best.options, **_FINE_WAVES)
+    if not (is_clear and is_dense):
+        return _improve(best, [smooth, fine], pilots)
+    # Rows that lie densely support fine waves, but a pilot is too short to learn those.
+    (trial,) = pilots.run([smooth])
+    if best.beats(trial, _CLEAR_MARGIN):
+        return best._replace(options=fine)
+    return trial if trial.beats(best) else best
+
+
+def _with_waves(options: EstimatorOptions, **arguments: Any) -> EstimatorOptions:
+    return fill_args(options, [PeriodicMLP], **arguments)
 
 
 def _strengths_for_faint(n_rows: int) -> list[Regularisation]:
-    return [MEDIUM, HEAVY, LIGHT] if n_rows >= _AMPLE_ROWS else [HEAVY, MEDIUM]
+    return [MEDIUM, HEAVY, LIGHT] if n_rows >= AMPLE_ROWS else [HEAVY, MEDIUM]
 
 
 def _smooth(
-    options: EstimatorOptions, strength: Regularisation, bandwidth: float = _BANDWIDTHS[0]
+    options: EstimatorOptions, strength: Regularisation, bandwidth: float = _SMOOTH
 ) -> EstimatorOptions:
-    return strength.apply(fill_args(options, [PeriodicMLP], bandwidth=bandwidth))
+    return strength.apply(_with_waves(options, bandwidth=bandwidth))
 
 
 def _tune_from_smooth(
@@ -145,8 +140,15 @@ def _tune_from_smooth(
 
 def _improve(best: Trial | None, candidates: list[EstimatorOptions], pilots: Pilots) -> Trial:
     """Return the first candidate that beats `best`, or else `best`, which defaults to the first."""
-    baseline = best.options if best else candidates[0]
+    trials = _trials(best, candidates, pilots)
+    baseline = next(trials)
+    return next((trial for trial in trials if trial.beats(baseline)), baseline)
+
+
+def _trials(
+    known: Trial | None, candidates: list[EstimatorOptions], pilots: Pilots
+) -> Iterator[Trial]:
+    """Yield the `known` trial or else the first candidate's, then those of any that differ."""
+    baseline = known.options if known else candidates[0]
     others = [options for options in candidates if changed_options(options, baseline)]
-    trials = pilots.run(others if best else [baseline, *others])
-    best = best or next(trials)
-    return next((trial for trial in trials if trial.beats(best)), best)
+    return chain([known], pilots.run(others)) if known else pilots.run([baseline, *others])

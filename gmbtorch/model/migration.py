@@ -96,6 +96,8 @@ def _config_from_version_1(options: Document, ensemble: Document) -> Document:
         "epsilon": epsilon,
         "shrinkage": shrinkage,
         "start": given_or("start", "fresh"),
+        "head_start": 1,
+        "warm_rate": 1 / 3,
         "block_size": 1,
         "members_per_fold": 3,
         "balance": False,

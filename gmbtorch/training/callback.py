@@ -114,6 +114,7 @@ class GeoMedBoost(BoostingOptions, Callback):
             check_rounds(self, target)
             seed = worker.first(draw_seed(self.random_state))
             config = resolve_rounds(self, target, len(learners), seed)
+        data.loader.max_steps = config.head_start * data.steps_per_round  # Lightning reads it once.
         earlier = self._earlier_rounds(len(learners))
         self.booster = Booster(config, learners, target, data.train, data.val, worker, earlier)
         self._module, self._ensemble, self._block, self._fingerprint = pl_module, None, [], ""

@@ -19,7 +19,7 @@ class RoundLoader:
     """The batches of one epoch. Lightning keeps this object, so each block redirects it."""
 
     def __init__(self, rows: Rows, size: int, steps: int) -> None:
-        self._size, self._steps = size, steps
+        self._size, self.max_steps = size, steps
         self.draw_from(rows, [rows.weights], seed=0)
 
     def draw_from(self, rows: Rows, weights: Sequence[Tensor], seed: int) -> None:
@@ -27,11 +27,11 @@ class RoundLoader:
         self._rows, self._weights, self._seed = rows, weights, seed
 
     def __len__(self) -> int:
-        return self._steps
+        return self.max_steps
 
     def __iter__(self) -> Iterator[Batch]:
         # As a generator, this only runs at the first batch, after the callback has begun the block.
-        yield from draw_batches(self._rows, self._weights, self._size, self._steps, self._seed)
+        yield from draw_batches(self._rows, self._weights, self._size, self.max_steps, self._seed)
 
 
 class BoostingData(LightningDataModule):

@@ -30,8 +30,8 @@ class BoostingModule(LightningModule):
         learner: A module class that takes `in_features` and `out_features`, the name of a built-in
             learner, or a list of these for the rounds to take in turn.
         target: The kind of `y`, from `gmbtorch.targets`.
-        learning_rate: The peak rate. A warm start uses a third of it. "auto" is 0.012, or less for
-            a head on the large features of a frozen network.
+        learning_rate: The peak rate. "auto" is 0.012, or less for a head on the large features of
+            a frozen network.
         weight_decay: As in AdamW. It applies to matrices, but not to gains or biases.
 
     Attributes:
@@ -83,9 +83,12 @@ class BoostingModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Make the optimiser. This is called again for each epoch, so schedule by step."""
-        is_warm = any(descent.spec.is_warm for descent in self._block)
-        rates, steps = (self.learning_rate, self.weight_decay), self.data.steps_per_round
-        optimizer, schedule = default_optimiser(self.learner, *rates, steps, is_warm, self._stacks)
+        rate, steps = self.learning_rate, self.data.steps_per_round
+        if self._block:  # Its members are alike in these.
+            rate, steps = rate * self._block[0].spec.rate_share, self._block[0].max_steps
+        optimizer, schedule = default_optimiser(
+            self.learner, rate, self.weight_decay, steps, self._stacks
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:

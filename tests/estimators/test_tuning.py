@@ -12,19 +12,31 @@ import gmbtorch as gmb
 from gmbtorch.estimators.config import resolve
 from gmbtorch.estimators.options import EstimatorOptions
 from gmbtorch.estimators.screening import related
-from gmbtorch.estimators.tuning import Trial, tune
+from gmbtorch.estimators.trials import Trial
+from gmbtorch.estimators.tuning import tune
 
 X = torch.stack([torch.linspace(-1, 1, 1000), torch.arange(1000) % 2, torch.zeros(1000)], dim=1)
 SHARES = gmb.targets.Distributions(3)
 
 
-def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor=0, **given):
+def tuned(
+    loss=lambda arguments: 0.0,
+    unexplained=0.5,
+    target=SHARES,
+    x=X,
+    floor=0,
+    by_steps=lambda _: 0,
+    **given,
+):
     tried = []
 
     def pilot(options):
         tried.append(options)
         left = floor + unexplained * (tried[0].steps_per_round / options.steps_per_round) ** 2
-        return Trial(options, torch.full([50], float(loss(options.learner_args[0]))), left)
+        score = loss(options.learner_args[0]) + by_steps(
+            options.steps_per_round / tried[0].steps_per_round
+        )
+        return Trial(options, torch.full([50], float(score)), left)
 
     pilots = SimpleNamespace(
         run=lambda candidates: map(pilot, candidates),
@@ -35,7 +47,7 @@ def tuned(loss=lambda arguments: 0.0, unexplained=0.5, target=SHARES, x=X, floor
 
 
 @pytest.mark.parametrize("dropout", [0, 0.1, 0.3])
-@pytest.mark.parametrize("bandwidth", [0.1, 1, 5])
+@pytest.mark.parametrize("bandwidth", [0.1, 1, 3])
 def test_the_search_finds_the_best_settings(dropout, bandwidth):
     def loss(arguments):
         return abs(arguments["dropout"] - dropout) + abs(arguments.get("bandwidth", 1) - bandwidth)
@@ -79,7 +91,7 @@ def test_a_gain_within_the_noise_changes_nothing():
     [
         (SHARES, 0.5, 0.05, False, 0),
         (SHARES, 0.02, 0.25, False, 0),
-        (SHARES, 1e-4, 1.5, True, 0.1),
+        (SHARES, 1e-4, 5, True, 0.1),
         (gmb.targets.Labels(3), 1e-4, 0.25, False, 0),
         (gmb.targets.Outcomes.from_values(line()[1]), 1e-4, 0.05, False, 0),
     ],
@@ -89,6 +101,25 @@ def test_reweighting_follows_the_noise(target, unexplained, shrinkage, warm, set
     assert config.shrinkage == shrinkage
     assert (config.start == "warm") == warm
     assert config.validation_fraction == set_aside
+
+
+@pytest.mark.parametrize(
+    ("by_steps", "start"),
+    [
+        (lambda steps: steps**-0.3, "warm"),
+        (lambda steps: max(steps**-0.3, 0.7), "fresh"),
+        (lambda steps: steps**-0.03, "fresh"),
+    ],
+    ids=["keeps falling", "levels off", "hardly falls"],
+)
+def test_members_continue_only_while_longer_pilots_score_better(by_steps, start):
+    config, _ = tuned(unexplained=0.01, by_steps=by_steps)
+    fresh, _ = tuned(unexplained=0.01, by_steps=by_steps, start="fresh")
+    assert config.start == start
+    steps, fresh_steps = (
+        (c.head_start + c.n_rounds - 1) * c.steps_per_round for c in (config, fresh)
+    )
+    assert steps == pytest.approx(fresh_steps, rel=0.01)
 
 
 def test_faint_noise_is_not_taken_for_none():

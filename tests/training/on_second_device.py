@@ -119,8 +119,8 @@ def the_ablation_benchmark():
 
     rows = pd.DataFrame(X, columns=[*"abc"])
     default = gmb.GeoMedRegressor(preset="fast", **TINY).fit(rows, Y)
-    for _, model, points in rivals(default, rows, Y, rows):
-        assert model.ensemble_.target.distribution(points).mean.numpy().shape == (200,)
+    for _, points in rivals(default, rows, Y, rows):
+        assert default.ensemble_.target.distribution(points).mean.numpy().shape == (200,)
 
 
 def mixing_devices_is_noticed():

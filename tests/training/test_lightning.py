@@ -88,6 +88,19 @@ def test_each_round_starts_with_a_new_optimiser(start):
     assert not seen[1].equal(seen[0])
 
 
+def test_a_head_start_lengthens_the_first_round_and_warm_rounds_take_their_share_of_the_rate():
+    rates = [[], [], []]
+
+    class Watch(Callback):
+        def on_train_batch_end(self, trainer, *_):
+            rates[trainer.current_epoch].append(trainer.optimizers[0].param_groups[0]["lr"])
+
+    boost(start="warm", head_start=3, warm_rate=0.1, n_rounds=3, holdout=0, extra=[Watch()])
+    assert [len(one) for one in rates] == [120, 40, 40]
+    assert [max(one) for one in rates] == pytest.approx([0.03, 0.003, 0.003])
+    assert [one[-1] for one in rates] == [0, 0, 0]
+
+
 def test_loggers_and_early_stopping_see_each_round(tmp_path):
     logger = CSVLogger(tmp_path)
     stopper = EarlyStopping("boost/validation_score", min_delta=10, patience=1)
