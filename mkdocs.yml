@@ -9,6 +9,7 @@ nav:
   - reliability.md
   - distributions.md
   - series.md
+  - pretrained.md
   - totals.md
   - demand.md
   - commands.md

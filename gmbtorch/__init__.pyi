@@ -2,6 +2,7 @@
 from . import datasets as datasets
 from . import learners as learners
 from . import plots as plots
+from . import pretrained as pretrained
 from . import targets as targets
 from .boosting.history import NoUsableMemberError as NoUsableMemberError
 from .distributions.binned import BinnedDistribution as BinnedDistribution

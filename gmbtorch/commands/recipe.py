@@ -26,7 +26,7 @@ from gmbtorch.maths.surrogates import SURROGATES
 
 COVARIATES = ("static_covariates", "past_covariates", "future_covariates")
 # The options that hold one of the user's own names, and those that hold a list of names.
-_NAMES = {"data", "out", *MARKS, "groups", "holidays", "id_column", "read.sheet"}
+_NAMES = {"data", "out", *MARKS, "groups", "holidays", "pretrained", "id_column", "read.sheet"}
 _NAME_LISTS = {
     "target",
     "drop",
@@ -100,10 +100,13 @@ def recipe_parser(description: str | None) -> ArgumentParser:
     series.add_argument(
         "--time_column", default=["ds"], help="One, or several such as date and hour.", **columns
     )
+    series.add_argument(
+        "--pretrained", type=str, help="A Chronos model to build on: its Hub name, or its folder."
+    )
     for role in COVARIATES:
         series.add_argument(f"--{role}", default=[], **columns)
     shared = {field.name for field in fields(GeoMedRegressor)}
-    declared = {"horizon", "seasons", "time_column", "target_column", *COVARIATES}
+    declared = {"horizon", "seasons", "time_column", "target_column", "pretrained", *COVARIATES}
     parser.add_class_arguments(GeoMedForecaster, skip=shared | declared, as_group=False)
     parser.set_defaults(random_state=0)
     if torch.distributed.is_torchelastic_launched():

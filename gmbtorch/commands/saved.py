@@ -41,6 +41,9 @@ def model_parser(command: str, description: str | None) -> ArgumentParser:
         type=str,
         help="For tables: a column or a number; by default training's column.",
     )
+    parser.add_argument(
+        "--pretrained", type=str, help="For series: a new folder for the pretrained weights."
+    )
     parser.add_argument("--horizon", type=int, help="For series: fewer steps than the model's.")
     parser.add_argument(
         "--absent", choices=["zero", "missing"], help="For series: what a step without a row is."
@@ -80,7 +83,8 @@ def parse_with_model(
 
 def _open_model(options: Namespace, series_only: Sequence[str], table_only: Sequence[str]) -> Model:
     learners = [find_learner(name) for name in options.learner]
-    model = load(options.model, learners or None, resolve_accelerator(options.accelerator))
+    device = resolve_accelerator(options.accelerator)
+    model = load(options.model, learners or None, device, options.pretrained)
     if not isinstance(model, BoostedEstimator):
         raise ValueError(f"{options.model} is a bare ensemble, which takes tensors and no table")
     if isinstance(model, GeoMedForecaster):

@@ -21,6 +21,7 @@ from gmbtorch.maths.certificate import Certificate
 from gmbtorch.model.ensemble import BoostedEnsemble
 from gmbtorch.model.predictor import Predictor
 from gmbtorch.model.storage import write_model
+from gmbtorch.pretrained import Pretrained
 from gmbtorch.utils.checks import check_integer, check_number
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.modules import State
@@ -126,6 +127,11 @@ class BoostedEstimator(EstimatorOptions, BaseEstimator, ABC):
     @abstractmethod
     def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
         """Undo `_encoding_to_saved`."""
+
+    def _restore_pretrained(self, saved: dict[str, Any], given: Pretrained | None) -> None:
+        """Find the pretrained forecaster that the saved model builds on, if it has one."""
+        if given is not None:
+            raise ValueError("pretrained is given, but the model was fitted without one")
 
     def _context(
         self, callbacks: Sequence[Any], logger: Any, checkpoint_dir: PathLike | None, more: int

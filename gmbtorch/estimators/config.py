@@ -66,8 +66,9 @@ def resolve(options: EstimatorOptions, target: Target, seed: int) -> FitConfig:
 def as_json_values(settings: EstimatorOptions | FitConfig) -> dict[str, Any]:
     """Return options or a config as JSON values. Code is only named."""
     values = {field.name: getattr(settings, field.name) for field in fields(settings)}
-    if callable(settings.surrogate):
-        values["surrogate"] = f"<{getattr(settings.surrogate, '__name__', 'custom')}>"
+    for name in values.keys() & {"surrogate", "pretrained"}:
+        if callable(values[name]):
+            values[name] = f"<{getattr(values[name], '__name__', 'custom')}>"
     if not isinstance(settings.random_state, Integral):
         values["random_state"] = None  # The config has the seed that was drawn.
     if isinstance(settings, FitConfig):

@@ -23,6 +23,7 @@ from gmbtorch.data.table.inputs import as_table
 from gmbtorch.distributions.scaled import SeriesDistribution
 from gmbtorch.estimators.backtest import AllWindowsSeenError, Backtest, score_series
 from gmbtorch.estimators.backtest_scores import Scorer
+from gmbtorch.estimators.pretrained_weight import affordable_windows
 from gmbtorch.estimators.series import SeriesEstimator
 from gmbtorch.estimators.shared_bias import has_shared_bias
 from gmbtorch.estimators.window_forecasts import WindowForecasts, as_frame, read_dependence
@@ -58,6 +59,11 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
     def tracks_bias_(self) -> bool:
         """Whether forecasts are corrected by the latest errors of all the series in the history."""
         return self.track_bias and has_shared_bias(read_dependence(self.predictor_, self._cutoffs))
+
+    @property
+    def pretrained_weight_(self) -> float:
+        """The pretrained forecaster's share of each quantile, from 0 to 1."""
+        return float(self._predictor.adjustments.get("pretrained_weight", 0))
 
     def predict(
         self, history: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9), future: Any = None
@@ -149,7 +155,8 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
         origins = slots[slots + windowing.horizon <= panel.stops[panel.series_at(slots)]]
         origins = origins[panel.count_known(origins, -windowing.context) > 0]
         origins = origins[~self._cutoffs.covers(panel, origins)]
-        origins = subsample(origins, _MAX_CONFORMAL_WINDOWS, seed=0)
+        limit = 4 * affordable_windows(panel) if self.pretrained_ else _MAX_CONFORMAL_WINDOWS
+        origins = subsample(origins, limit, seed=0)
         n_known = int((~panel.values[windowing.ahead(origins)].isnan()).sum(0).min())
         if n_known < _MIN_CONFORMAL_WINDOWS:
             raise ValueError(
@@ -214,6 +221,7 @@ class GeoMedForecaster(SeriesEstimator, kind=Steps.kind):
     ) -> WindowForecasts:
         model = self.predictor_, self.windowing_, self._cutoffs
         windows = WindowForecasts(*model, panel, origins, new)
+        windows = windows.built_on(self.pretrained_) if self.pretrained_ else windows
         return windows.without_shared_bias() if self.tracks_bias_ else windows
 
     def _has_seen(self, panel: Panel, origins: Tensor) -> Tensor:

@@ -30,6 +30,13 @@ from gmbtorch.estimators.series_task import series_task
 from gmbtorch.learners import DEFAULT_SERIES_LEARNER
 from gmbtorch.members.spec import Learners
 from gmbtorch.model.analogues import NewForecasts, forecast_new_series
+from gmbtorch.pretrained.forecasters import (
+    Pretrained,
+    QuantileForecaster,
+    describe,
+    find_forecaster,
+    restore,
+)
 from gmbtorch.utils.checks import check_integer
 from gmbtorch.utils.files import PathLike
 from gmbtorch.utils.limits import MAX_HORIZON, check_limit
@@ -43,13 +50,12 @@ class SeriesEstimator(BoostedEstimator):
     Args:
         horizon: How many steps to forecast.
         context: How many past steps a forecast reads. "auto" is seven horizons or eight short
-            seasons, kept between 32 and 512. It is at least two horizons and two long seasons, and
-            at most the longest series.
+            seasons, kept between 32 and 512. It is at least two horizons and two long seasons, or
+            up to six within 1,024 steps if there are two seasons. It is at most the longest series.
         freq: A pandas frequency such as "h" or "MS", or the step of integer times. None infers it.
         seasons: Their lengths in steps. "auto" is the day and the week, or for steps of a week or
             more the year, if at most 750 steps and two thirds of the longest series. For integer
-            times, it finds one from the values. The shortest season shapes the anchor, and the
-            longest sets the context.
+            times, it finds up to two from the values. They shape the anchor and set the context.
         id_column: The column that names each series. A single series needs none.
         time_column: The column of times, or a list such as `["date", "hour"]`.
         target_column: The column to forecast.
@@ -61,6 +67,8 @@ class SeriesEstimator(BoostedEstimator):
         holidays: A country whose public holidays become future covariates, as an ISO code such as
             "BE", or "US-CA" with a subdivision.
         timezone: The time zone to read times in, such as "Europe/Paris".
+        pretrained: A pretrained forecaster to build on: a name on the Hugging Face Hub such as
+            "amazon/chronos-2", a folder with such a model, or your own function.
         track_bias: Whether to correct a bias that many series have lately shared, if training shows
             that theirs last. A series' forecast then depends on the others in the history.
         n_bins: About how many bins make a density.
@@ -69,6 +77,7 @@ class SeriesEstimator(BoostedEstimator):
 
     Attributes:
         windowing_: How windows are cut from the series and scaled.
+        pretrained_: The pretrained forecaster, or None. Chronos has its `name` and `revision`.
     """
 
     horizon: int
@@ -84,6 +93,7 @@ class SeriesEstimator(BoostedEstimator):
     future_covariates: Sequence[str] = ()
     holidays: str | None = None
     timezone: str | None = None
+    pretrained: Pretrained | None = None
     track_bias: bool = True
     n_bins: int = 64
     bounds: Bounds = (None, None)
@@ -140,21 +150,28 @@ class SeriesEstimator(BoostedEstimator):
         context = self.context
         if context == "auto":
             context = default_context(panel, self.horizon, seasons)
-        shape = context, self.horizon, seasons[0] if seasons else 1
+        shape = context, self.horizon, seasons
         windowing: Windowing = (
             self.windowing_ if more_rounds else Windowing.fit(panel, *shape, self.bounds)
         )
 
-        task = series_task(panel, windowing, self.n_bins, fit_context.seed)
+        pretrained = self._find_pretrained(more_rounds)
+        task = series_task(panel, windowing, self.n_bins, fit_context.seed, pretrained)
         splits = self._fit(task, fit_context)
         self.tuned_params_.update(freq=encoder.time_grid.freq, seasons=seasons, context=context)
         self.encoder_, self.splits_ = encoder, {}
         self.windowing_: Windowing = windowing
+        self.pretrained_: QuantileForecaster | None = pretrained
         self._cutoffs, self._censored_rows = TrainingCutoffs.of(panel), censored_rows
         for use, origins in splits.items():
             slots = windowing.ahead(origins).unique()
             self.splits_[use] = self._index(panel, slots[~panel.values[slots].isnan()])
         return self
+
+    def _find_pretrained(self, more_rounds: int) -> QuantileForecaster | None:
+        if more_rounds:
+            return self.pretrained_
+        return None if self.pretrained is None else find_forecaster(self.pretrained)
 
     def _fit_before_windows(
         self,
@@ -277,7 +294,18 @@ class SeriesEstimator(BoostedEstimator):
         tensors = {f"training_cutoffs.{k}": v for k, v in self._cutoffs._asdict().items()}
         if self._censored_rows:
             tensors["censored_rows"] = self._censored_rows.keys
-        return tensors, {"series": self.encoder_.config(), "windows": self.windowing_.config()}
+        saved = {"series": self.encoder_.config(), "windows": self.windowing_.config()}
+        return tensors, saved | (
+            {"pretrained": describe(self.pretrained_)} if self.pretrained_ else {}
+        )
+
+    def _restore_pretrained(self, saved: dict[str, Any], given: Pretrained | None) -> None:
+        if "pretrained" not in saved:
+            super()._restore_pretrained(saved, given)
+            self.pretrained_ = None
+        else:
+            self.pretrained_ = restore(saved["pretrained"], given)
+            self.pretrained = given or self.pretrained
 
     def _restore_encoding(self, tensors: State, saved: dict[str, Any]) -> None:
         self.encoder_ = PanelEncoder.from_config(saved["series"])

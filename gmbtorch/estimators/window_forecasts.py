@@ -21,7 +21,9 @@ from gmbtorch.distributions.scores import draw_pit
 from gmbtorch.distributions.totals import TotalForecasts, default_paths, forecast_totals
 from gmbtorch.estimators.shared_bias import measure_bias, shift_scores
 from gmbtorch.model.analogues import NewForecasts
+from gmbtorch.model.blending import Blend, pretrained_deciles
 from gmbtorch.model.predictor import Predictor
+from gmbtorch.pretrained import QuantileForecaster
 from gmbtorch.targets import Steps
 
 
@@ -49,6 +51,7 @@ class WindowForecasts:
         origins: `[W]`, the panel's slot of each window's first step.
         new: The forecasts of any series that have no history.
         shifts: `[W, horizon]`, any correction of a shared bias, in normal scores.
+        blend: Any pretrained model's part in them.
     """
 
     predictor: Predictor
@@ -58,6 +61,7 @@ class WindowForecasts:
     origins: Tensor
     new: NewForecasts | None = None
     shifts: Tensor | None = None
+    blend: Blend | None = None
 
     @property
     def slots(self) -> Tensor:
@@ -71,7 +75,14 @@ class WindowForecasts:
 
     def take(self, windows: Tensor) -> Self:
         shifts = None if self.shifts is None else self.shifts[windows]
-        return replace(self, origins=self.origins[windows], shifts=shifts)
+        blend = self.blend and self.blend.take(windows)
+        return replace(self, origins=self.origins[windows], shifts=shifts, blend=blend)
+
+    def built_on(self, pretrained: QuantileForecaster) -> Self:
+        """Return the forecasts, blended with those of the model's `pretrained` forecaster."""
+        inputs = self.windowing, self.panel, self.origins, self.predictor.device
+        weight = float(self.predictor.adjustments["pretrained_weight"])
+        return replace(self, blend=Blend(pretrained_deciles(pretrained, *inputs), weight))
 
     def without_shared_bias(self) -> Self:
         """Return the forecasts, corrected for the bias that these series have lately shared."""
@@ -167,12 +178,15 @@ class WindowForecasts:
 
     def _from_history(self) -> SeriesDistribution:
         chunks = self.windowing.chunks(self.panel, self.origins)
-        if self.shifts is None:
-            return self.predictor.forecast(chunks)
         parts = [(self.predictor.points([chunk]), chunk.scaling) for chunk in chunks]
-        points, scalings = zip(*parts, strict=True)
-        shifted = shift_scores(torch.cat(points), self.shifts.flatten())
-        return cast(Steps, self.predictor.target).distribution(shifted, Scaling.cat(scalings))
+        all_points, scalings = zip(*parts, strict=True)
+        points, scaling = torch.cat(all_points), Scaling.cat(scalings)
+        target = cast(Steps, self.predictor.target)
+        if self.shifts is not None:
+            points = shift_scores(points, self.shifts.flatten())
+        if self.blend:
+            points, scaling = self.blend.apply(target, points, scaling)
+        return target.distribution(points, scaling)
 
     def _impute(self, outcomes: Outcomes, is_censored: Tensor) -> None:
         """Replace the censored values and their PITs, in place, by draws from above the bounds."""

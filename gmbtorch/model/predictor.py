@@ -24,6 +24,7 @@ from gmbtorch.utils.threads import count_threads
 _CONFORMAL = "conformal_scores", "conformal_cutoffs"
 _ADJUSTMENTS = {
     *_CONFORMAL,
+    "pretrained_weight",
     *Dependence._fields,
     *WindowCorrections._fields,
     *TrainingDomain._fields,
@@ -44,7 +45,8 @@ class Predictor:
     Attributes:
         adjustments: Tensors by name. "conformal_scores" come from `conformalize`, and so do a
             forecaster's "conformal_cutoffs". Series have the fields of their `Dependence` and
-            their `WindowCorrections`, and tables those of their `TrainingDomain`.
+            their `WindowCorrections`, and any "pretrained_weight". Tables have the fields of their
+            `TrainingDomain`.
     """
 
     ensemble: BoostedEnsemble

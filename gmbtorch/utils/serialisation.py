@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,4 +28,6 @@ def _as_builtin(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, range):
         return list(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     raise TypeError(f"cannot save a {type(value).__name__} in a model")
