@@ -31,8 +31,9 @@ def fit_here(data, name):
     warnings.simplefilter("ignore")
     gmb.GeoMedRegressor(steps_per_round=1).fit(np.eye(3), np.arange(3))  # Imports Lightning.
     if name in series.TASKS:
-        found = series.measure(name, argparse.Namespace(data=data, tuning=False, settings={}))
-        return found["WQL"], found["fit, s"]
+        plain = {"tuning": False, "settings": {}, "pretrained": None, "alone": False}
+        found = series.measure(name, argparse.Namespace(data=data, **plain))
+        return found["default"], found["fit, s"]
     results = []
     for split in splits(argparse.Namespace(data=data, only=[name], tuning=False)):
         start = time.perf_counter()
