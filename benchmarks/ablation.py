@@ -22,7 +22,7 @@ def member_points(model, X):
 
 def calibrated_mean(model, X, y, X_test):
     """The members' mean, calibrated on the rows and with the members that calibrate the median."""
-    mean, target = member_points(model, X_test).mean(1), model.ensemble_.target
+    mean, target = member_points(model, X_test).mean(1), model.ensemble_.cpu().target
     if not model.config_.calibrate:
         return mean
     size, means, truths = model.config_.members_per_fold, [], []
