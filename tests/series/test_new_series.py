@@ -140,10 +140,11 @@ def test_a_new_series_depends_on_neither_the_order_nor_the_other_new_ones(goods)
 
 def test_a_later_launch_keeps_its_weekdays(goods):
     _, history, future, model = goods
-    future = future[future.unique_id <= 90].assign(promotion=False)
-    later = future.assign(ds=future.ds + pd.to_timedelta(10 * (future.unique_id == 90), "D"))
-    now, then = (model.predict(history, future=rows)[-7:] for rows in (future, later))
-    assert then.ds.tolist() == later.ds[-7:].tolist()
+    launches = range(90, 120, 6)  # All of brand 0. One alone shows the noise of a few analogues.
+    future = future[future.unique_id.isin([*range(90), *launches])].assign(promotion=False)
+    later = future.assign(ds=future.ds + pd.to_timedelta(10 * (future.unique_id >= 90), "D"))
+    now, then = (model.predict(history, future=rows)[-35:] for rows in (future, later))
+    assert then.ds.tolist() == later.ds[-35:].tolist()
     by_weekday = (rows.groupby(rows.ds.dt.day_of_week)["mean"].mean() for rows in (now, then))
     np.testing.assert_allclose(*by_weekday, rtol=0.15)
 
