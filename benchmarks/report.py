@@ -3,7 +3,6 @@
 import sys
 import timeit
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -32,8 +31,3 @@ def print_table(title, rows):
     print(f"\n### {title}\n")
     for cells in [frame.columns, ["---"] * frame.shape[1], *frame.fillna("").to_numpy()]:
         print("|", " | ".join(cells), "|", flush=True)
-
-
-def geometric_mean(ratios):
-    """Of a series, or of each column of a frame. It is missing if any ratio is."""
-    return np.exp(np.log(ratios).mean(skipna=False))

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from report import geometric_mean, logged, print_table
+from report import logged, print_table
+from scipy.stats import gmean
 
 import gmbtorch as gmb
 
@@ -128,7 +129,7 @@ def report_over_chronos(results):
     peers = peers.rename(index=lambda name: name.split("/")[1])
     table = results.filter(["default", "with pretrained"]).join(peers, how="inner")
     ratios = table.div(table.pop("chronos_2"), axis=0)
-    ratios.loc["Geometric mean"] = geometric_mean(ratios)
+    ratios.loc["Geometric mean"] = ratios.apply(gmean)
     print_table("Over Chronos-2's", ratios.reset_index())
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from report import geometric_mean, logged, print_table
+from report import logged, print_table
+from scipy.stats import gmean
 
 import gmbtorch as gmb
 
@@ -52,7 +53,7 @@ if __name__ == "__main__":
     table["RMSE over TabPFN's"] = table["RMSE"] / tabpfn["rmse"]
     table["NLL minus TabPFN's"] = table["NLL"] - tabpfn["nll"]
     print_table("Standard splits", table)
-    ratio, difference = geometric_mean(table.iloc[:, -2]), table.iloc[:, -1].mean()
+    ratio, difference = gmean(table.iloc[:, -2]), table.iloc[:, -1].mean()
     print(
         f"\nGeometric mean of the RMSE ratios: {ratio:.3f}. Mean NLL difference: {difference:.3f}"
     )
